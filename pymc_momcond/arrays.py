@@ -1,0 +1,59 @@
+"""Turns what users pass into finite float64 arrays, or says what is wrong with it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty"}
+
+
+def as_floats(values: Any, what: str) -> np.ndarray:
+    """Copy ``values`` to float64. ``what`` names them in errors, as in ``"`target`"``."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{what} is not a rectangular array of numbers: {error}") from None
+    missing = pd.isna(array) | (np.ma.getmask(values) if np.ma.isMaskedArray(values) else False)
+    _refuse(missing, f"{what} has missing values (NaN, NA or masked)", "Drop or impute them.")
+    if array.dtype.kind not in "biuf":
+        kind = pd.api.types.infer_dtype(array.ravel())
+        if kind not in _NUMERIC_OBJECTS and not _numbers_and_booleans(array):
+            raise TypeError(
+                f"{what} holds {kind} values, not numbers. Convert them first, for example with "
+                "`pd.to_numeric`, `pd.get_dummies`, or a difference in days for dates."
+            )
+    floats = array.astype(np.float64)
+    _refuse(np.isinf(floats), f"{what} has infinite values", "Drop or recode them.")
+    return floats
+
+
+def _numbers_and_booleans(array: np.ndarray) -> bool:
+    """A frame with both kinds of column becomes an array of Python objects."""
+    return array.dtype == object and all(isinstance(value, int | float) for value in array.flat)
+
+
+def _refuse(bad: np.ndarray, problem: str, remedy: str) -> None:
+    if np.any(bad):
+        row = np.argwhere(np.atleast_1d(bad))[0, 0]
+        raise ValueError(f"{problem}: {np.sum(bad)} in all, the first at position {row}. {remedy}")
+
+
+def as_probabilities(weights: Any, length: int, what: str) -> np.ndarray:
+    """Scale ``length`` nonnegative weights to sum to one."""
+    values = as_floats(weights, what)
+    if values.shape != (length,):
+        raise ValueError(f"{what} must have shape ({length},), one per row, not {values.shape}.")
+    _refuse(values < 0, f"{what} has negative values", "Weights must be zero or more.")
+    if not values.any():
+        raise ValueError(f"{what} is zero everywhere. Give some row a positive weight.")
+    values /= values.max()
+    return values / values.sum()
+
+
+def check_target_shape(shape: tuple[int, ...], moment_count: int) -> None:
+    if shape not in ((), (moment_count,)):
+        raise ValueError(
+            f"`target` has shape {shape}, but there are {moment_count} moments. Give one value "
+            "per moment, or a single number for them all."
+        )
