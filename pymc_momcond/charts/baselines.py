@@ -1,0 +1,94 @@
+"""A baseline on a partition: it gives cell probabilities, locates points, and draws in cells."""
+
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from pymc_momcond.charts.continuous import ContinuousAxis
+from pymc_momcond.charts.discrete import DiscreteAxis, draw_nodes
+from pymc_momcond.charts.partition import Cells, Partition, check_cell_count
+from pymc_momcond.charts.quadrature import Rule
+
+Axis = ContinuousAxis | DiscreteAxis
+
+
+class Independent:
+    """Independent coordinates, on a grid."""
+
+    def __init__(self, axes: Sequence[Axis]) -> None:
+        check_cell_count(prod(len(axis.probs) for axis in axes))
+        self.axes = tuple(axes)
+        self.partition = Partition.grid([axis.cuts for axis in axes])
+        self.probs = reduce(np.kron, [axis.probs for axis in axes])
+
+    def bounds(self) -> np.ndarray:
+        return self.partition.bounds()
+
+    def locate(self, points: Any, xp: Any = np) -> Any:
+        """The cell of each row, or -1 outside the support. ``xp`` is NumPy or `pytensor.tensor`."""
+        cells = self.partition.locate(points, xp)
+        for index, axis in enumerate(self.axes):
+            cells = xp.where(axis.contains(points[:, index], xp), cells, -1)
+        return cells
+
+    def draw(self, cells: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        by_axis = np.unravel_index(cells, [len(axis.probs) for axis in self.axes])
+        return np.column_stack(
+            [axis.draw(*rest) for axis, *rest in zip(self.axes, by_axis, uniforms.T, strict=True)]
+        )
+
+
+class Sample:
+    """Weighted points, in cells that cover the whole space."""
+
+    def __init__(self, points: np.ndarray, weights: np.ndarray, cells: Sequence[Cells]) -> None:
+        points, weights = points[weights > 0], weights[weights > 0]
+        self.partition = Partition.around(points, weights, cells)
+        cell_of = self.partition.locate(points)
+        self.probs = np.bincount(cell_of, weights)
+        self.nodes = Rule.from_masses(points, weights, 0 * weights, cell_of, len(self.probs))
+
+    def bounds(self) -> np.ndarray:
+        return self.partition.bounds()
+
+    def locate(self, points: Any, xp: Any = np) -> Any:
+        return self.partition.locate(points, xp)
+
+    def draw(self, cells: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        return draw_nodes(self.nodes, cells, uniforms[:, 0])
+
+
+class Table:
+    """A cell for each value, in the order given."""
+
+    def __init__(self, values: np.ndarray, probs: np.ndarray) -> None:
+        count, dimension = values.shape
+        check_cell_count(count)
+        ones = np.ones(count)
+        self._partition = Partition.around(values, ones, [count] * dimension)
+        boxes = self._partition.locate(values)
+        if (repeats := np.bincount(boxes)[boxes] > 1).any():
+            raise ValueError(
+                f"`values` lists {values[repeats][0].squeeze()} more than once. List each value "
+                "once, with its total probability, or use `Chart.from_sample`."
+            )
+        self._cell_of_box = np.argsort(boxes)
+        self.probs = probs
+        self.nodes = Rule(values, ones, 0 * ones, np.arange(count), count)
+
+    def bounds(self) -> np.ndarray:
+        return np.repeat(self.nodes.points[..., None], 2, axis=2)
+
+    def locate(self, points: Any, xp: Any = np) -> Any:
+        cells = xp.take(self._cell_of_box, self._partition.locate(points, xp))
+        distance = abs(xp.take(self.nodes.points, cells, axis=0) - points).sum(axis=1)
+        return xp.where(distance <= 0, cells, -1)
+
+    def draw(self, cells: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        return self.nodes.points[cells]
+
+
+Baseline = Independent | Sample | Table

@@ -1,0 +1,181 @@
+"""`Chart`: a finite partition with a baseline law."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pytensor.tensor import TensorVariable
+
+from pymc_momcond.arrays import as_floats, as_probabilities
+from pymc_momcond.charts.baselines import Baseline, Independent, Sample, Table
+from pymc_momcond.charts.cell_means import cell_means
+from pymc_momcond.charts.continuous import ContinuousAxis
+from pymc_momcond.charts.coordinates import Coordinates
+from pymc_momcond.charts.discrete import DiscreteAxis
+from pymc_momcond.charts.laws import DiscreteLaw, read_law
+from pymc_momcond.charts.partition import Cells, read_cells
+from pymc_momcond.symbolic.data import Data
+from pymc_momcond.symbolic.evaluation import current_value, has_parameters
+from pymc_momcond.symbolic.tracing import MomentFunction, Part, stack, trace
+
+
+class Chart:
+    """Cells that partition the sample space, and a baseline law ``Q`` (Definition 1).
+
+    Build one with `from_distribution`, `from_sample` or `from_table`. Cells are closed on the
+    right. In several dimensions they are numbered with the last coordinate changing fastest.
+    """
+
+    def __init__(self, baseline: Baseline, coordinates: Coordinates) -> None:
+        self._baseline = baseline
+        self._coordinates = coordinates
+        baseline.probs.flags.writeable = False
+
+    @classmethod
+    def from_distribution(cls, baseline: Any, cells: Any) -> "Chart":
+        """A chart on a known distribution.
+
+        Parameters
+        ----------
+        baseline
+            A SciPy distribution or a PyMC ``.dist()``, continuous or discrete. A list or a dict
+            of them gives independent coordinates, which a dict names.
+        cells
+            A number of equally probable cells (as near as a discrete baseline allows), or the
+            edges between cells. The outer cells reach the ends of the support. With several
+            coordinates, one number for each of them, or a list or dict with an entry for each.
+        """
+        if isinstance(baseline, Mapping):
+            coordinates, members = Coordinates(len(baseline), tuple(baseline)), baseline.values()
+        elif isinstance(baseline, list | tuple):
+            coordinates, members = Coordinates(len(baseline)), baseline
+        else:
+            coordinates, members = Coordinates(1, scalar=True), [baseline]
+        if not members:
+            raise ValueError("`baseline` is empty. Give a distribution for each coordinate.")
+        laws = zip(map(read_law, members), _cells_by_coordinate(cells, coordinates), strict=True)
+        axes = [
+            DiscreteAxis(law, how) if isinstance(law, DiscreteLaw) else ContinuousAxis(law, how)
+            for law, how in laws
+        ]
+        return cls(Independent(axes), coordinates)
+
+    @classmethod
+    def from_sample(cls, sample: Any, cells: Any, weights: Any = None) -> "Chart":
+        """A chart whose baseline is a reference sample, such as a census or the data itself.
+
+        Ties share a cell, no cell is empty, and the outer cells are unbounded, so there can be
+        fewer cells than asked for. In several dimensions each coordinate is cut within the
+        slices of those before it.
+
+        Parameters
+        ----------
+        sample
+            A vector, a matrix, a DataFrame or a dict of vectors.
+        cells
+            As in `from_distribution`. A dict also selects the columns of a table to use.
+        weights
+            A nonnegative weight for each row, or the name of the column that holds them.
+        """
+        data = Data(sample, "`sample`")
+        names = list(cells) if data.names and isinstance(cells, Mapping) else data.names
+        if names and weights is not None and isinstance(weights, Hashable):
+            names = [name for name in names if name != weights]
+            weights = current_value(data.column(weights))
+        coordinates, points = _read_points(data, names)
+        rows = len(points)
+        probs = as_probabilities(np.ones(rows) if weights is None else weights, rows, "`weights`")
+        return cls(Sample(points, probs, _cells_by_coordinate(cells, coordinates)), coordinates)
+
+    @classmethod
+    def from_table(cls, values: Any, probs: Any) -> "Chart":
+        """A chart with one cell for each value, in the order given.
+
+        Parameters
+        ----------
+        values
+            Distinct numbers, or the distinct rows of a matrix or table.
+        probs
+            Their baseline probabilities, or nonnegative weights in proportion to them.
+        """
+        data = Data(values, "`values`")
+        coordinates, points = _read_points(data, data.names)
+        return cls(Table(points, as_probabilities(probs, len(points), "`probs`")), coordinates)
+
+    @property
+    def probs(self) -> np.ndarray:
+        """The baseline probability of each cell."""
+        return self._baseline.probs
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The lower and upper end of each cell, as cells by coordinates by 2."""
+        return self._baseline.bounds()
+
+    def assign(self, x: Any) -> np.ndarray:
+        """The cell of each observation. One that the baseline rules out is an error."""
+        return self._assign(current_value(self._coordinates.read(Data(x, "`x`"))[1]), "`x`")
+
+    def counts(self, x: Any) -> np.ndarray:
+        """The number of observations in each cell."""
+        return np.bincount(self.assign(x), minlength=len(self.probs))
+
+    def cell_means(self, h: MomentFunction, *params: Any) -> np.ndarray:
+        """``E_Q[h(X, *params) | cell]``, as cells by moments.
+
+        ``h`` is written as a likelihood's ``moments`` is. A mean that does not exist is an error.
+        """
+        means, _ = self._symbolic_means(h, params, self._coordinates)
+        if has_parameters(means):
+            raise TypeError("`h` depends on a model variable. Pass its parameters as numbers.")
+        return as_floats(current_value(means).T, "The table of cell means of `h`")
+
+    def __repr__(self) -> str:
+        names = self._coordinates.names
+        on = list(names) if names else f"{self._coordinates.count} coordinate(s)"
+        return f"<Chart of {len(self.probs)} cells on {on}>"
+
+    def _assign(self, points: np.ndarray, argument: str) -> np.ndarray:
+        cells = self._baseline.locate(points)
+        for bad, problem in (
+            (cells < 0, "outside the support of the chart's baseline"),
+            (self.probs[cells] == 0, "in a cell of baseline probability zero"),
+        ):
+            if bad.any():
+                raise ValueError(
+                    f"{argument} has values {problem}: {bad.sum()} in all, the first "
+                    f"{points[bad][0].squeeze()} at position {bad.argmax()}. Pass raw values, not "
+                    "cell numbers, and a baseline that allows them all."
+                )
+        return cells
+
+    def _symbolic_means(
+        self, h: MomentFunction, params: Sequence[Any], coordinates: Coordinates
+    ) -> tuple[TensorVariable, list[Part]]:
+        """Moments by cells."""
+        # The values do not matter. An unlikely row count exposes outputs that ignore the rows.
+        parts = trace(h, params, coordinates.example(np.ones((1009, coordinates.count))))
+        means = [cell_means(part, self._baseline, coordinates) for part in parts]
+        return stack(means, parts), parts
+
+
+def _read_points(data: Data, names: Sequence[Hashable] | None) -> tuple[Coordinates, np.ndarray]:
+    return Coordinates.of(data, names), current_value(data.matrix(names or [None]))
+
+
+def _cells_by_coordinate(cells: Any, coordinates: Coordinates) -> list[Cells]:
+    names, count = coordinates.names, coordinates.count
+    if isinstance(cells, Mapping):
+        if set(cells) != set(names or ()):
+            raise ValueError(f"`cells` names {list(cells)}, but the coordinates are {names}.")
+        return [read_cells(cells[name]) for name in names or ()]
+    if not hasattr(cells, "__len__") or coordinates.scalar:
+        return [read_cells(cells)] * count
+    if len(cells) == count:
+        return [read_cells(entry) for entry in cells]
+    if count == 1:
+        return [read_cells(cells)]
+    raise ValueError(
+        f"`cells` has {len(cells)} entries, but there are {count} coordinates. Give one number "
+        "for them all, or a number or a list of edges for each."
+    )

@@ -1,0 +1,149 @@
+"""One interface to SciPy's and PyMC's univariate distributions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.abstract import MeasurableOp
+from pymc.pytensorf import rvs_in_graph
+from pytensor.tensor import TensorVariable
+from scipy import stats
+
+from pymc_momcond.symbolic.evaluation import current_value, interpret
+
+Function = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class ContinuousLaw:
+    """The upper tail has its own functions, because ``1 - cdf`` stops at 1e-16."""
+
+    cdf: Function
+    sf: Function
+    ppf: Function
+    isf: Function
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class DiscreteLaw:
+    """A law on ``centre`` plus the integers."""
+
+    logpmf: Function
+    centre: float
+
+
+# By the name of PyMC's random variable, from its inputs. SciPy's quantiles are fast and reach deep.
+_SCIPY_TWINS: dict[str, Callable[..., Any]] = {
+    "normal": stats.norm,
+    "gamma": lambda shape, scale: stats.gamma(shape, scale=scale),
+    "t": stats.t,
+    "lognormal": lambda mu, sigma: stats.lognorm(sigma, scale=np.exp(mu)),
+    "exponential": lambda scale: stats.expon(scale=scale),
+    "beta": stats.beta,
+    "uniform": lambda lower, upper: stats.uniform(lower, upper - lower),
+    "halfnormal": stats.halfnorm,
+    "cauchy": stats.cauchy,
+    "laplace": stats.laplace,
+    "logistic": stats.logistic,
+    "invgamma": lambda shape, scale: stats.invgamma(shape, scale=scale),
+    "pareto": lambda shape, scale: stats.pareto(shape, scale=scale),
+}
+
+
+def read_law(baseline: Any) -> ContinuousLaw | DiscreteLaw:
+    if isinstance(baseline, TensorVariable):
+        return _from_pymc(baseline)
+    if not hasattr(baseline, "support") or not hasattr(baseline, "median"):
+        raise TypeError(
+            "`baseline` must be a univariate SciPy distribution or PyMC `.dist()`, or a list or "
+            f"dict of them for independent coordinates, not {type(baseline).__name__}. For "
+            "dependent coordinates, pass simulated draws to `Chart.from_sample`."
+        )
+    low, high = baseline.support()
+    if np.ndim(low) or not low < high:
+        raise ValueError(
+            "`baseline` has array or invalid parameters. Give one distribution with valid scalar "
+            "parameters for each coordinate, in a list."
+        )
+    centre = float(baseline.median())
+    if hasattr(baseline, "logpmf") and baseline.logpmf(centre) > -np.inf:
+        return DiscreteLaw(baseline.logpmf, centre)
+    classic = hasattr(baseline, "ppf")
+    names = ("cdf", "sf", "ppf", "isf") if classic else ("cdf", "ccdf", "icdf", "iccdf")
+    cdf, sf, ppf, isf = (getattr(baseline, name) for name in names)
+    return ContinuousLaw(cdf, sf, ppf, isf, float(low), float(high))
+
+
+def _from_pymc(variable: TensorVariable) -> ContinuousLaw | DiscreteLaw:
+    node = variable.owner
+    if node is None or not isinstance(node.op, MeasurableOp) or variable.ndim:
+        raise TypeError(
+            "`baseline` must be a scalar `.dist()`, such as `pm.Normal.dist(0, 1)`. Give a list of "
+            "them for several coordinates."
+        )
+    if any(parent.name for parent in rvs_in_graph(node.inputs)):
+        raise ValueError("`baseline` depends on a model variable. A chart's baseline is fixed.")
+    if (twin := _SCIPY_TWINS.get(getattr(node.op, "name", ""))) is not None:
+        return read_law(twin(*(float(current_value(x)) for x in node.op.dist_params(node))))
+
+    if not variable.dtype.startswith("float"):
+        centre = float(current_value(variable))
+        return DiscreteLaw(_Interpreted(pm.logp, variable), centre)
+    try:
+        logcdf, logsf = _Interpreted(pm.logcdf, variable), _Interpreted(pm.logccdf, variable)
+    except NotImplementedError:
+        raise TypeError(
+            "PyMC has no `logcdf` for this `baseline`. Use its SciPy counterpart, or pass draws "
+            "from it to `Chart.from_sample`."
+        ) from None
+
+    def ppf(probs: np.ndarray) -> np.ndarray:
+        return _first_float(lambda x: logcdf(x) > np.log(probs), np.shape(probs))
+
+    def isf(probs: np.ndarray) -> np.ndarray:
+        return _first_float(lambda x: logsf(x) <= np.log(probs), np.shape(probs))
+
+    # A cdf that has underflowed looks like the end of the support, but the density outlasts it.
+    logp, middle = _Interpreted(pm.logp, variable), ppf(np.array(0.5))
+    low = _first_float(lambda x: (x >= middle) | (logp(x) > -np.inf), ())
+    high = _first_float(lambda x: (x >= middle) & ~(logp(x) > -np.inf), ())
+    return ContinuousLaw(
+        lambda x: np.exp(logcdf(x)),
+        lambda x: np.exp(logsf(x)),
+        ppf,
+        isf,
+        float(low),
+        float(np.nextafter(high, middle)),
+    )
+
+
+class _Interpreted:
+    """``density(variable, values)`` as a NumPy function."""
+
+    def __init__(self, density: Callable[..., Any], variable: TensorVariable) -> None:
+        self._dtype = "float64" if variable.dtype.startswith("float") else "int64"
+        values = pt.vector(dtype=self._dtype)
+        self._function = interpret([values], [density(variable, values)])
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return self._function(np.ravel(values).astype(self._dtype))[0].reshape(np.shape(values))
+
+
+def _first_float(holds: Function, shape: tuple[int, ...]) -> np.ndarray:
+    """Where a condition turns true, by bisecting on the order of the floats themselves."""
+
+    def value(ranks: np.ndarray) -> np.ndarray:
+        return np.copysign(np.asarray(np.abs(ranks)).view(np.float64), ranks)
+
+    above = np.full(shape, np.float64(1e150).view(np.int64))
+    below = -above
+    for _ in range(64):
+        middle = (below >> 1) + (above >> 1) + (below & above & 1)
+        reached = holds(value(middle))
+        below, above = np.where(reached, below, middle), np.where(reached, middle, above)
+    return value(above)

@@ -1,0 +1,112 @@
+"""Partitions of space into boxes, closed on the right, by cutting one coordinate after another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_momcond.arrays import as_floats
+
+MAX_CELLS = 1_000_000
+
+Cells = int | np.ndarray  # how to cut one coordinate: a number of cells, or the edges
+
+
+def read_cells(cells: Any) -> Cells:
+    if isinstance(cells, int | np.integer) and not isinstance(cells, bool):
+        if cells < 1:
+            raise ValueError(f"`cells` must be at least 1, not {cells}.")
+        return int(cells)
+    if np.ndim(cells) != 1:
+        raise TypeError(f"`cells` must be a whole number or a list of edges, not {cells!r}.")
+    edges = np.asarray(cells, dtype=float)
+    if not (edges[1:] > edges[:-1]).all():
+        raise ValueError("The edges in `cells` must be strictly increasing. Sort them, once each.")
+    return as_floats(edges[~np.isinf(edges)], "`cells`")
+
+
+def check_cell_count(count: int) -> None:
+    if count > MAX_CELLS:
+        raise ValueError(
+            f"`cells` gives {count:,} cells, past the limit of {MAX_CELLS:,}. In several "
+            "dimensions a number of cells applies to each coordinate, so use fewer."
+        )
+
+
+def cuts_between_atoms(values: np.ndarray, weights: np.ndarray, cells: Cells) -> np.ndarray:
+    """Cut increasing ``values`` so that every cell holds at least one."""
+    if isinstance(cells, np.ndarray):
+        below, first = np.unique(np.searchsorted(values, cells, side="right"), return_index=True)
+        return cells[first[(below > 0) & (below < len(values))]]
+    if cells >= len(values):
+        return values[:-1]
+    shares = np.cumsum(weights)[:-1] / weights.sum()
+    nearest = np.searchsorted((shares[1:] + shares[:-1]) / 2, np.arange(1, cells) / cells)
+    return values[np.unique(nearest)]
+
+
+@dataclass(frozen=True)
+class _Level:
+    """The cuts along one coordinate. Each box so far may have its own."""
+
+    cuts: np.ndarray  # all of them, increasing, and then infinity
+    keys: np.ndarray  # for each new box: its parent * len(cuts) + the position of its upper cut
+
+    @classmethod
+    def of(cls, cuts_by_box: Sequence[np.ndarray]) -> "_Level":
+        uppers = np.concatenate([np.append(cuts, np.inf) for cuts in cuts_by_box])
+        check_cell_count(len(uppers))
+        parents = np.repeat(range(len(cuts_by_box)), [len(cuts) + 1 for cuts in cuts_by_box])
+        cuts, positions = np.unique(uppers, return_inverse=True)
+        return cls(cuts, parents * len(cuts) + positions)
+
+    def descend(self, boxes: Any, values: Any, xp: Any = np) -> Any:
+        positions = xp.searchsorted(self.cuts[:-1], values) if len(self.cuts) > 1 else 0
+        return xp.searchsorted(self.keys, boxes * len(self.cuts) + positions)
+
+
+@dataclass(frozen=True)
+class Partition:
+    levels: tuple[_Level, ...]
+
+    @classmethod
+    def grid(cls, cuts_by_axis: Sequence[np.ndarray]) -> "Partition":
+        """Every combination of the coordinates' cells, the last coordinate changing fastest."""
+        levels, boxes = [], 1
+        for cuts in cuts_by_axis:
+            boxes *= len(cuts) + 1
+            levels.append(_Level(np.append(cuts, np.inf), np.arange(boxes)))
+        return cls(tuple(levels))
+
+    @classmethod
+    def around(cls, points: np.ndarray, weights: np.ndarray, cells: Sequence[Cells]) -> "Partition":
+        """Cut each box by the points that it holds, so that none is empty."""
+        levels, boxes = [], np.zeros(len(points), np.int64)
+        for values, how in zip(points.T, cells, strict=True):
+            order = np.argsort(boxes, kind="stable")
+            cuts_by_box = []
+            for members in np.split(order, np.cumsum(np.bincount(boxes))[:-1]):
+                distinct, which = np.unique(values[members], return_inverse=True)
+                mass = np.bincount(which, weights[members])
+                cuts_by_box.append(cuts_between_atoms(distinct, mass, how))
+            levels.append(_Level.of(cuts_by_box))
+            boxes = levels[-1].descend(boxes, values)
+        return cls(tuple(levels))
+
+    def locate(self, points: Any, xp: Any = np) -> Any:
+        """The box of each row of ``points``. ``xp`` is NumPy or `pytensor.tensor`."""
+        boxes = xp.zeros_like(points[:, 0], dtype="int64")
+        for axis, level in enumerate(self.levels):
+            boxes = level.descend(boxes, points[:, axis], xp)
+        return boxes
+
+    def bounds(self) -> np.ndarray:
+        """Boxes by coordinates by (lower, upper)."""
+        bounds = np.empty((1, 0, 2))
+        for level in self.levels:
+            parents, positions = np.divmod(level.keys, len(level.cuts))
+            upper = level.cuts[positions]
+            lower = np.where(np.diff(parents, prepend=-1) > 0, -np.inf, np.roll(upper, 1))
+            bounds = np.hstack([bounds[parents], np.column_stack([lower, upper])[:, None]])
+        return bounds

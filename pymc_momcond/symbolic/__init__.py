@@ -1,0 +1,1 @@
+"""Reads users' data and moment functions into PyTensor graphs."""

@@ -1,0 +1,115 @@
+"""Reads arrays, Series, DataFrames, dicts and `pm.Data` as rows of float64."""
+
+import difflib
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from pytensor.graph.basic import Constant, Variable
+from pytensor.tensor import TensorVariable
+
+from pymc_momcond.arrays import as_floats
+from pymc_momcond.symbolic.evaluation import current_value, has_parameters
+
+
+class Data:
+    """Rows of data. A column is converted and checked only once something reads it.
+
+    An array has the one key ``None``, and ``names`` is ``None``.
+    """
+
+    def __init__(self, source: Any, argument: str) -> None:
+        self.argument = argument
+        self.names: list[Hashable] | None = None
+        if isinstance(source, Mapping):
+            self.names = list(source)
+        elif hasattr(source, "columns"):
+            self.names = list(source.columns)
+        self._source = source
+        self._read: dict[Hashable, TensorVariable] = {}
+        self._first: tuple[str, int] | None = None
+        self._index: tuple[str, pd.Index] | None = None
+
+    @property
+    def row_count(self) -> int:
+        if self._first is None:
+            raise ValueError(f"`moments` reads no column of {self.argument}: use `data[name]`.")
+        return self._first[1]
+
+    def describe(self, key: Hashable) -> str:
+        return self.argument if self.names is None else f"Column {key!r} of {self.argument}"
+
+    def column(self, key: Hashable) -> TensorVariable:
+        """The float64 values under ``key``. The first axis is the rows."""
+        if key not in self._read:
+            raw, what = self._raw(key), self.describe(key)
+            if isinstance(raw, Variable):
+                if has_parameters(raw):
+                    raise TypeError(
+                        f"{what} is random (a model variable or `pm.Minibatch`). Pass the whole "
+                        "data: the tilt of a batch is another likelihood."
+                    )
+                values = as_floats(current_value(raw), what)
+                self._read[key] = pt.as_tensor_variable(raw).astype("float64")
+            else:
+                values = as_floats(raw, what)
+                self._read[key] = pt.constant(np.asfortranarray(values), dtype="float64")
+            self._check_rows(what, values, raw)
+        return self._read[key]
+
+    def matrix(self, keys: Sequence[Hashable]) -> TensorVariable:
+        """The columns side by side, each contiguous in memory."""
+        columns = [self.column(key) for key in keys]
+        if all(isinstance(column, Constant) for column in columns):
+            blocks = [column.data.reshape(self.row_count, -1).T for column in columns]
+            return pt.constant(np.asfortranarray(np.concatenate(blocks).T), dtype="float64")
+        flat = [column[:, None] if column.ndim == 1 else column.flatten(2) for column in columns]
+        return pt.concatenate([block.T for block in flat]).T
+
+    def row_shape(self, key: Hashable) -> tuple[int, ...]:
+        return current_value(self.column(key)).shape[1:]
+
+    def labels(self, keys: Sequence[Hashable]) -> list[str]:
+        """One per column of `matrix`."""
+        return [
+            f"{key}{list(position) or ''}"
+            for key in keys
+            for position in np.ndindex(self.row_shape(key))
+        ]
+
+    def _raw(self, key: Hashable) -> Any:
+        if self.names is None:
+            return self._source
+        if key not in self.names:
+            nearest = difflib.get_close_matches(str(key), [str(name) for name in self.names], 1)
+            hint = f"Did you mean {nearest[0]!r}?" if nearest else f"It has {self.names[:30]}."
+            raise MissingColumnError(f"{self.argument} has no column {key!r}. {hint}")
+        if self.names.count(key) > 1:
+            raise ValueError(f"{self.argument} has several columns named {key!r}. Rename them.")
+        return self._source[key]
+
+    def _check_rows(self, what: str, values: np.ndarray, raw: Any) -> None:
+        if values.ndim == 0 or values.size == 0:
+            raise ValueError(f"{what} has no rows. Give one value or row per observation.")
+        first, length = self._first = self._first or (what, len(values))
+        if len(values) != length:
+            raise ValueError(
+                f"{what} has {len(values)} rows, unlike the {length} before it ({first}). "
+                "Give every column one entry per observation."
+            )
+        if isinstance(raw, pd.Series | pd.DataFrame):
+            first, index = self._index = self._index or (what, raw.index)
+            if not index.equals(raw.index):
+                raise ValueError(
+                    f"{what} has another index than the one before it ({first}). Align them in "
+                    "one DataFrame, or pass `.to_numpy()` to match rows by position."
+                )
+
+
+class MissingColumnError(KeyError, ValueError):
+    """A `KeyError`, as from pandas, and a `ValueError`, as from our other checks of the data."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])

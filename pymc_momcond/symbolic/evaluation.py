@@ -1,0 +1,77 @@
+"""Evaluates graphs through NumPy, for the few calls that would not repay seconds of compiling."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+from pymc.initial_point import make_initial_point_expression
+from pymc.pytensorf import compile as compile_pymc
+from pymc.pytensorf import rvs_in_graph
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
+
+
+def without_c_compiler() -> Any:
+    """Stops PyTensor from running the C compiler only to fold constants."""
+    return pytensor.config.change_flags(cxx="")
+
+
+def interpret(
+    inputs: Sequence[Variable], outputs: Sequence[Variable]
+) -> Callable[..., list[np.ndarray]]:
+    """A function that gives NaN or infinity in silence: callers check what they get."""
+    with without_c_compiler(), np.errstate(all="ignore"):
+        function = compile_pymc(
+            list(inputs), list(outputs), mode="FAST_COMPILE", on_unused_input="ignore"
+        )
+    return np.errstate(all="ignore")(function)
+
+
+def is_constant(graph: Variable) -> bool:
+    return all(isinstance(leaf, Constant) for leaf in graph_inputs([graph]))
+
+
+def has_free_inputs(graph: Variable) -> bool:
+    return any(True for _ in explicit_graph_inputs([graph]))
+
+
+def has_parameters(graph: Variable) -> bool:
+    return bool(rvs_in_graph(graph))
+
+
+def at_typical_parameters(graphs: Sequence[Variable]) -> list[Variable]:
+    """Replace the random variables by plausible values, for checks that hold at any value."""
+    variables = list(rvs_in_graph(list(graphs)))
+    if not variables:
+        return list(graphs)
+    centres = make_initial_point_expression(
+        free_rvs=variables, rvs_to_transforms={}, initval_strategies={}
+    )
+    # Off centre, because a coefficient of exactly zero hides whatever it multiplies.
+    values = [
+        (1.07 * centre + 0.13).astype(centre.dtype) if centre.dtype.startswith("float") else centre
+        for centre in centres
+    ]
+    return graph_replace(list(graphs), dict(zip(variables, values, strict=True)), strict=False)
+
+
+def current_value(graph: Variable) -> np.ndarray:
+    """The value under the data as it now stands, and at typical parameters."""
+    if isinstance(graph, Constant):
+        return np.asarray(graph.data)
+    if isinstance(graph, SharedVariable):
+        return graph.get_value(borrow=True)
+    return interpret([], at_typical_parameters([graph]))()[0]
+
+
+def with_data_frozen(graphs: Sequence[Variable]) -> list[Variable]:
+    """Replace `pm.Data` and mutable lengths by their values, so that rewrites can use them."""
+    values = {
+        leaf: leaf.type.filter_variable(np.asarray(leaf.get_value()))
+        for leaf in graph_inputs(graphs)
+        if isinstance(leaf, SharedVariable) and hasattr(leaf.type, "dtype")
+    }
+    return graph_replace(list(graphs), values)

@@ -1,0 +1,69 @@
+"""The symbolic data that a moment function receives."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from numbers import Number
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorType, TensorVariable
+
+from pymc_momcond.symbolic.data import Data
+
+
+class Columns(Protocol):
+    def column(self, key: Hashable) -> TensorVariable: ...
+
+    def matrix(self, keys: Sequence[Hashable]) -> TensorVariable: ...
+
+
+class Selection(NamedTuple):
+    """What a placeholder stands for: ``data[key]``, or ``data[[*keys]]`` if ``stacked``."""
+
+    keys: tuple[Hashable, ...]
+    stacked: bool
+
+    def of(self, data: Columns) -> TensorVariable:
+        return data.matrix(self.keys) if self.stacked else data.column(self.keys[0])
+
+
+class Placeholder(TensorVariable):
+    """Compares with numbers as pandas does. PyTensor's ``x == 1`` is the constant ``False``."""
+
+    def __eq__(self, other: object) -> Any:
+        return pt.eq(self, other) if isinstance(other, Number) else self is other
+
+    def __ne__(self, other: object) -> Any:
+        return pt.neq(self, other) if isinstance(other, Number) else self is not other
+
+    __hash__ = TensorVariable.__hash__
+
+
+class SymbolicTable:
+    """``table["a"]`` or ``table.a`` is a column, and ``table[["a", "b"]]`` a matrix."""
+
+    def __init__(self, data: Data) -> None:
+        self._data = data
+        self._placeholders: dict[Selection, TensorVariable] = {}
+
+    def __getitem__(self, key: Any) -> TensorVariable:
+        stacked = not isinstance(key, Hashable) or (
+            isinstance(key, tuple | range) and key not in self
+        )
+        selection = Selection(tuple(key) if stacked else (key,), stacked)
+        if not selection.keys:
+            raise ValueError("`moments` selects an empty list of columns.")
+        if selection not in self._placeholders:
+            shapes = [self._data.row_shape(name) for name in selection.keys]
+            shape = (sum(int(np.prod(shape)) for shape in shapes),) if stacked else shapes[0]
+            # The row count stays unknown, so the graph also fits new data and quadrature nodes.
+            self._placeholders[selection] = Placeholder(TensorType("float64", (None, *shape)), None)
+        return self._placeholders[selection]
+
+    def __getattr__(self, name: str) -> TensorVariable:
+        if name.startswith("_") or name not in self:
+            raise AttributeError(f"The symbolic table has no column or attribute {name!r}.")
+        return self[name]
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._data.names or ())

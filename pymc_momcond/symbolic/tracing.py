@@ -1,0 +1,168 @@
+"""Calls a moment function once on symbolic data, and keeps the graph."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pymc.data import MinibatchOp
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors, walk
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+
+from pymc_momcond.symbolic.data import Data, MissingColumnError
+from pymc_momcond.symbolic.evaluation import at_typical_parameters, current_value, interpret
+from pymc_momcond.symbolic.placeholders import Columns, Selection, SymbolicTable
+
+MomentFunction = Callable[..., Any]
+
+_HOW_TO_WRITE = (
+    "`moments` is called once, on symbolic float64 data. Write it with arithmetic and "
+    "`pytensor.tensor` functions (`pt.exp`, `pt.where`, `pt.stack`), not with NumPy or pandas. "
+    'To index by a column, use `data[name].astype("int64")`.'
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One vector or matrix that the moment function returned."""
+
+    key: Hashable
+    graph: TensorVariable  # moments by rows
+    labels: tuple[str, ...]
+    placeholders: Mapping[Selection, TensorVariable]
+
+    def on(self, data: Columns) -> TensorVariable:
+        used = set(ancestors([self.graph]))
+        values = {
+            variable: selection.of(data)
+            for selection, variable in self.placeholders.items()
+            if variable in used
+        }
+        return graph_replace(self.graph, values)
+
+
+def trace(moments: MomentFunction, params: Sequence[Any], data: Data) -> list[Part]:
+    """Trace ``moments(data, *params)``, and check that it gives a row for each row of ``data``."""
+    if not callable(moments):
+        raise TypeError(
+            f"`moments` must be a function of the data and the parameters, not {type(moments)}."
+        )
+    table = SymbolicTable(data)
+    symbolic = table[None] if data.names is None else table
+    try:
+        result = moments(symbolic, *params)
+    except (TypeError, AttributeError, IndexError, NotImplementedError, ValueError) as error:
+        if not isinstance(error, MissingColumnError) and data.argument not in str(error):
+            error.add_note(_HOW_TO_WRITE)
+        raise
+
+    named = isinstance(result, Mapping)
+    outputs = dict(result if named else enumerate(_as_list(result)))
+    if not outputs:
+        raise ValueError("`moments` returned no moments.")
+    for key, output in outputs.items():
+        _check_output(key, output)
+
+    placeholders = table._placeholders
+    shapes = _shapes(list(outputs.values()), placeholders, data)
+    parts: list[Part] = []
+    for (key, output), shape in zip(outputs.items(), shapes, strict=True):
+        _check_shape(key, output, shape, data.row_count)
+        width = 1 if output.ndim == 1 else shape[1]
+        columns = _column_names(output, placeholders, data, width)
+        if named:
+            positions = columns or range(width)
+            labels = [f"{key}"] if output.ndim == 1 else [f"{key}[{at}]" for at in positions]
+        else:
+            before = sum(len(part.labels) for part in parts)
+            labels = [
+                f"moment {before + at}" + (f" ({columns[at]})" if columns else "")
+                for at in range(width)
+            ]
+        graph = output[None, :] if output.ndim == 1 else output.T
+        parts.append(Part(key, graph.astype("float64"), tuple(labels), placeholders))
+    return parts
+
+
+def _as_list(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def _check_output(key: Hashable, output: Any) -> None:
+    equality = "In PyTensor `a == b` is a plain True or False: write `pt.eq(a, b)` or `pt.neq`."
+    if not isinstance(output, TensorVariable):
+        raise TypeError(
+            f"Output {key!r} of `moments` is a {type(output).__name__}, not a symbolic vector or "
+            f"matrix. {equality if isinstance(output, int | float) else _HOW_TO_WRITE}"
+        )
+    for node in (variable.owner for variable in ancestors([output]) if variable.owner):
+        if isinstance(node.op, MinibatchOp):
+            raise TypeError(
+                "`moments` reads a `pm.Minibatch`. Pass the whole data: the tilt of a batch is "
+                "another likelihood."
+            )
+        arithmetic = isinstance(
+            getattr(node.op, "scalar_op", None), ps.Mul | ps.Add | ps.Sub | ps.Switch
+        )
+        if arithmetic and any(map(_is_python_boolean, node.inputs)):
+            raise TypeError(f"Output {key!r} of `moments` computes with a bare boolean. {equality}")
+
+
+def _is_python_boolean(variable: Variable) -> bool:
+    if variable.owner and isinstance(variable.owner.op, DimShuffle):
+        variable = variable.owner.inputs[0]
+    return isinstance(variable, Constant) and variable.type.ndim == 0 and variable.dtype == "bool"
+
+
+def _shapes(
+    outputs: list[TensorVariable], placeholders: Mapping[Selection, TensorVariable], data: Data
+) -> list[tuple[int, ...]]:
+    """Inferred without computing the outputs, which a broadcasting slip makes rows by rows."""
+    arguments = list(placeholders.values())
+    graphs = at_typical_parameters([output.shape for output in outputs])
+    values = [current_value(selection.of(data)) for selection in placeholders]
+    shapes = interpret(arguments, graphs)(*values)
+    return [tuple(int(length) for length in shape) for shape in shapes]
+
+
+def _check_shape(key: Hashable, output: TensorVariable, shape: tuple[int, ...], rows: int) -> None:
+    if len(shape) not in (1, 2) or shape[0] != rows or 0 in shape:
+        raise ValueError(
+            f"Output {key!r} of `moments` has shape {shape} on {rows} rows, but must be ({rows},) "
+            f"or ({rows}, moments). Return each row's own values: do not average over the rows, "
+            "and read whatever varies by row from the data argument."
+        )
+    # No real model has 50 or more moments and exactly as many rows.
+    if shape[1:] == (rows,) and (rows > 50 or output.type.shape[1] is None):
+        raise ValueError(
+            f"Output {key!r} of `moments` is {rows} by {rows}: a column was broadcast against a "
+            "vector. Use `[:, None]` only on a vector that multiplies a matrix."
+        )
+
+
+def _column_names(
+    output: TensorVariable, placeholders: Mapping[Selection, TensorVariable], data: Data, width: int
+) -> list[str]:
+    """The columns that ``output`` is an elementwise function of, as in ``data[names] * error``."""
+
+    def operands(variable: Variable) -> list[Variable]:
+        node = variable.owner
+        return node.inputs if node and isinstance(node.op, Elemwise) else []
+
+    reached = set(walk([output], operands))
+    matches = [
+        data.labels(selection.keys)
+        for selection, variable in placeholders.items()
+        if selection.stacked and variable in reached and variable.type.shape[1] == width
+    ]
+    return matches[0] if len(matches) == 1 else []
+
+
+def stack(blocks: Sequence[TensorVariable], parts: Sequence[Part]) -> TensorVariable:
+    """Join the parts' values into one matrix of moments by rows."""
+    count = sum(len(part.labels) for part in parts)
+    return pt.specify_shape(pt.concatenate(list(blocks)), (count, None))
