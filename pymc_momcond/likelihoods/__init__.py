@@ -1,0 +1,6 @@
+"""The two likelihoods, as PyMC distributions."""
+
+from pymc_momcond.likelihoods.betel import BETELLikelihood
+from pymc_momcond.likelihoods.icl import ICLLikelihood
+
+__all__ = ["BETELLikelihood", "ICLLikelihood"]

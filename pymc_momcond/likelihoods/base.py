@@ -1,0 +1,164 @@
+"""What the two distributions share: their random variable, and how it joins a model.
+
+The moments are computed outside the random variable and passed in as a matrix. So closures over
+model variables and `pm.Data` are ordinary parents, and no Python callable has to be kept.
+"""
+
+import types
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
+from pymc.logprob.abstract import _logprob
+from pymc.printing import str_for_dist
+from pytensor.graph.basic import Variable, equal_computations
+from pytensor.scalar import Cast
+from pytensor.tensor import TensorVariable
+
+from pymc_momcond.compat import draw
+from pymc_momcond.likelihoods.arguments import read_temperature
+from pymc_momcond.ops import tilt
+from pymc_momcond.symbolic.evaluation import current_value
+from pymc_momcond.symbolic.tracing import Part
+
+
+class Operands(NamedTuple):
+    """The inputs of a `MomentRV`."""
+
+    moments: TensorVariable  # moments by rows or cells, target subtracted
+    log_baseline: TensorVariable
+    temperature: TensorVariable
+    observed: TensorVariable
+    rng: Variable
+
+
+class MomentRV(SymbolicRandomVariable):
+    """Draws from the tilted law. Subclasses say how, and which terms make up the logp."""
+
+    unit: str  # what a column of the moment matrix is, for messages
+    labels: tuple[str, ...]
+    columns: tuple[str, ...] | None
+
+    @classmethod
+    def build(
+        cls,
+        moments: TensorVariable,
+        log_baseline: TensorVariable,
+        temperature: Any,
+        observed: TensorVariable,
+        simulate: Callable[[TensorVariable, Operands], tuple[Variable, TensorVariable]],
+        parts: Sequence[Part],
+        **attributes: Any,
+    ) -> TensorVariable:
+        rng = pytensor.shared(np.random.default_rng())
+        outer = Operands(moments, log_baseline, read_temperature(temperature), observed, rng)
+        inner = Operands(*(variable.type() for variable in outer))
+        probs = tilt(inner.moments, inner.log_baseline).probs
+        feasible = probs.sum() > 0
+        next_rng, values = simulate(pt.where(feasible, probs, 1.0 / probs.shape[0]), inner)
+        draws = pt.specify_shape(pt.where(feasible, values, np.nan), observed.type.shape)
+        axes = ",".join(f"x{axis}" for axis in range(observed.ndim))
+        op = cls(
+            inputs=list(inner),
+            outputs=[next_rng, draws.astype("float64")],
+            extended_signature=f"(d,k),(k),(),({axes}),[rng]->[rng],({axes})",
+        )
+        op.labels = tuple(label for part in parts for label in part.labels)
+        vars(op).update(attributes)
+        return op(*outer)
+
+    def log_terms(self, log_probs: Any, value: Any, observed: Any) -> TensorVariable:
+        """The pointwise log-likelihood of ``value``. Checks the data as it now stands."""
+        raise NotImplementedError
+
+    def counts(self, value: np.ndarray) -> np.ndarray:
+        """How often the log-likelihood counts each row or cell."""
+        raise NotImplementedError
+
+
+def draw_indices(probs: TensorVariable, count: Any, rng: Variable) -> tuple[Variable, Any]:
+    """By the inverse distribution function: PyTensor's categorical costs draws times categories."""
+    rng, uniforms = draw(pt.random.basic.uniform, 0.0, 1.0, rng=rng, size=(count,))
+    reached = pt.cumsum(probs)
+    return rng, pt.minimum(pt.searchsorted(reached, uniforms * reached[-1]), probs.shape[0] - 1)
+
+
+def _uncast(variable: Variable) -> Variable:
+    while variable.owner and isinstance(getattr(variable.owner.op, "scalar_op", None), Cast):
+        variable = variable.owner.inputs[0]
+    return variable
+
+
+def is_same_data(value: Variable, observed: Variable) -> bool:
+    """PyMC may have passed the value through ``floatX`` on its way."""
+    return equal_computations([_uncast(value)], [_uncast(observed)])
+
+
+@_logprob.register(MomentRV)
+def _moment_logprob(op: MomentRV, values: Any, *inputs: Any, **kwargs: Any) -> TensorVariable:
+    moments, log_baseline, temperature, observed, _ = inputs
+    log_probs = tilt(moments, log_baseline).log_probs / read_temperature(temperature)
+    value = observed if is_same_data(values[0], observed) else values[0]
+    return op.log_terms(log_probs, value, observed)
+
+
+@_support_point.register(MomentRV)
+def _moment_support_point(op: MomentRV, rv: Any, *inputs: Any) -> TensorVariable:
+    return Operands(*inputs).observed
+
+
+class MomentLikelihood(pm.Distribution):
+    """Registers the variable that ``dist`` builds as observed.
+
+    `pm.Distribution` would convert the data itself, losing column names and imputing NaN.
+    """
+
+    def __new__(cls, name: str, *args: Any, dims: Any = None, **kwargs: Any) -> Any:
+        model = pm.modelcontext(None)
+        if not isinstance(name, str):
+            raise TypeError(f"The first argument is the likelihood's name, not {name!r}.")
+        variable = cls.dist(*args, **kwargs)
+        observed = Operands(*variable.owner.inputs).observed
+        dims = _complete_dims(model, name, dims, observed, variable.owner.op.columns)
+        variable = model.register_rv(variable, name, observed=observed, dims=dims)
+        variable.str_repr = types.MethodType(str_for_dist, variable)
+        variable._repr_latex_ = types.MethodType(
+            partial(str_for_dist, formatting="latex"), variable
+        )
+        return variable
+
+
+def _complete_dims(
+    model: pm.Model, name: str, dims: Any, observed: TensorVariable, columns: Sequence[str] | None
+) -> tuple[str, ...] | None:
+    """Check the user's dims, and add those that label a table's columns."""
+    given = [dims] if isinstance(dims, str) else list(dims or ())
+    if not given and columns is None:
+        return None
+    if len(given) > observed.ndim:
+        raise ValueError(f"`dims` has {len(given)} names, but the data has {observed.ndim} axes.")
+    prefix = model.name_for(name)
+    for axis, length in enumerate(current_value(observed).shape):
+        labels = columns if axis == 1 else None
+        if axis == len(given):
+            given.append(f"{prefix}_column" if labels else f"{prefix}_dim_{axis}")
+        dim = given[axis]
+        if dim not in model.dim_lengths:
+            size = observed.type.shape[axis] or observed.shape[axis]
+            model.add_coord(dim, labels, length=None if labels else size)
+        elif (declared := int(current_value(model.dim_lengths[dim]))) != length:
+            raise ValueError(
+                f"`dims` names {dim!r}, of length {declared}, but axis {axis} of the data has "
+                f"length {length}."
+            )
+        elif labels and list(map(str, model.coords[dim] or labels)) != list(labels):
+            raise ValueError(
+                f"`dims` names {dim!r} for the columns, but its coords are not {list(labels)}. "
+                "Name only the dimension of the rows."
+            )
+    return tuple(given)

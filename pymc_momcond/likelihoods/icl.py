@@ -1,0 +1,165 @@
+"""The induced conditional likelihood (Definitions 2 and 3)."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.tensor import TensorVariable
+
+from pymc_momcond.arrays import as_floats
+from pymc_momcond.charts import Chart
+from pymc_momcond.compat import draw
+from pymc_momcond.likelihoods.arguments import subtract_target
+from pymc_momcond.likelihoods.base import MomentLikelihood, MomentRV, Operands, draw_indices
+from pymc_momcond.ops import CellTerms, DrawWithinCells
+from pymc_momcond.symbolic.data import Data
+from pymc_momcond.symbolic.evaluation import current_value, has_free_inputs, is_constant
+from pymc_momcond.symbolic.tracing import MomentFunction
+
+
+def _support(chart: Chart) -> np.ndarray:
+    """The cells that take part in the projection."""
+    return np.flatnonzero(chart.probs)
+
+
+class ICLRV(MomentRV):
+    name = "icl"
+    unit = "cells"
+    chart: Chart
+    _print_name = ("ICL", "\\operatorname{ICL}")
+
+    def log_terms(self, log_probs: Any, value: Any, observed: Any) -> TensorVariable:
+        cells = None if has_free_inputs(value) else self._cells(current_value(value))
+        if not is_constant(value):
+            points = value[:, None] if value.ndim == 1 else value
+            cells = pt.take(self._positions(), self.chart._baseline.locate(points, pt))
+        return CellTerms()(log_probs, cells)
+
+    def counts(self, value: np.ndarray) -> np.ndarray:
+        return np.bincount(self._cells(value), minlength=len(_support(self.chart)))
+
+    def _cells(self, value: np.ndarray) -> np.ndarray:
+        points = as_floats(value, "`observed`").reshape(len(value), -1)
+        return self._positions()[self.chart._assign(points, "`observed`")]
+
+    def _positions(self) -> np.ndarray:
+        """Each cell's place in the projection. Empty cells and the outside, -1, have none."""
+        possible = self.chart.probs > 0
+        return np.append(np.where(possible, np.cumsum(possible) - 1, -1), -1)
+
+
+class ICLCountsRV(ICLRV):
+    def log_terms(self, log_probs: Any, value: Any, observed: Any) -> TensorVariable:
+        if not has_free_inputs(value):
+            self.counts(current_value(value))
+        counts = value[_support(self.chart)]
+        total = pt.sum(counts * pt.where(counts > 0, log_probs, 0.0))
+        valid = pt.all(value >= 0) & pt.eq(counts.sum(), value.sum())
+        return pt.where(valid, total, -np.inf)
+
+    def counts(self, value: np.ndarray) -> np.ndarray:
+        counts, probs = as_floats(value, "`counts`"), self.chart.probs
+        if counts.shape != probs.shape:
+            raise ValueError(
+                f"`counts` has shape {counts.shape}, but the chart has {len(probs)} cells. Give "
+                "one count per cell, as `chart.counts(x)` does."
+            )
+        if (counts < 0).any() or (counts % 1).any() or not counts.any():
+            raise ValueError(
+                "`counts` must be whole numbers, none negative and some positive. Give numbers of "
+                "observations, not shares or weights."
+            )
+        if counts[probs == 0].any():
+            raise ValueError(
+                "`counts` has observations in a cell of baseline probability zero. Use a baseline "
+                "that allows them."
+            )
+        return counts[probs > 0]
+
+
+def _draw_values(chart: Chart, probs: Any, operands: Operands) -> tuple[Variable, TensorVariable]:
+    observed = operands.observed
+    rng, positions = draw_indices(probs, observed.shape[0], operands.rng)
+    size = (observed.shape[0], chart._coordinates.count)
+    rng, uniforms = draw(pt.random.basic.uniform, 0.0, 1.0, rng=rng, size=size)
+    points = DrawWithinCells(chart)(pt.take(_support(chart), positions), uniforms)
+    return rng, points[:, 0] if observed.ndim == 1 else points
+
+
+def _draw_counts(chart: Chart, probs: Any, operands: Operands) -> tuple[Variable, TensorVariable]:
+    total = operands.observed.sum().astype("int64")
+    rng, counts = draw(pt.random.basic.multinomial, total, probs / probs.sum(), rng=operands.rng)
+    return rng, pt.zeros_like(operands.observed)[_support(chart)].set(counts)
+
+
+class ICLLikelihood(MomentLikelihood):
+    """The likelihood of ``E[moments(X, *params)] = target``, from tilting a chart's baseline.
+
+    The logp is ``sum(log(p[cell of x])) / temperature``, where ``p`` is the law on the cells that
+    is nearest to the baseline and meets the moments. It is ``-inf`` where no strictly positive
+    ``p`` does. Predictive draws take a cell by ``p``, and then a value from the baseline in it.
+
+    Parameters
+    ----------
+    name, moments, *params, target, temperature, dims
+        As in `BETELLikelihood`. ``moments`` is averaged over the baseline in each cell, so it
+        reads only the chart's coordinates and treats each row on its own.
+    chart
+        The cells and the baseline.
+    observed
+        Raw values, not cell numbers, in any form that `BETELLikelihood` takes.
+    counts
+        In place of ``observed``, the number of observations in each cell. The logp is the same,
+        but as one term, and predictive draws are counts.
+    """
+
+    rv_type = ICLRV
+
+    @classmethod
+    def dist(  # type: ignore[override]
+        cls,
+        moments: MomentFunction,
+        *params: Any,
+        chart: Chart,
+        observed: Any = None,
+        counts: Any = None,
+        target: Any = 0,
+        temperature: Any = 1,
+    ) -> TensorVariable:
+        if not isinstance(chart, Chart):
+            raise TypeError(
+                f"`chart` must be a Chart, not {type(chart).__name__}. Build one with "
+                "`Chart.from_distribution`, `Chart.from_sample` or `Chart.from_table`."
+            )
+        if (observed is None) == (counts is None):
+            raise TypeError("Give either `observed` (raw values) or `counts` (one per cell).")
+        coordinates, columns = chart._coordinates, None
+        if counts is None:
+            kind, simulate = ICLRV, _draw_values
+            data = Data(observed, "`observed`")
+            coordinates, value = coordinates.read(data)
+            value = data.column(None) if data.names is None else value
+            if coordinates.names and value.ndim == 2:
+                columns = tuple(map(str, coordinates.names))
+        else:
+            kind, simulate = ICLCountsRV, _draw_counts
+            value = Data(counts, "`counts`").column(None)
+
+        means, parts = chart._symbolic_means(moments, params, coordinates)
+        support = _support(chart)
+        if len(support) < len(chart.probs):
+            means = means[:, support]
+        variable = kind.build(
+            subtract_target(means, parts, target),
+            pt.constant(np.log(chart.probs[support]), dtype="float64"),
+            temperature,
+            value,
+            partial(simulate, chart),
+            parts,
+            chart=chart,
+            columns=columns,
+        )
+        variable.owner.op.counts(current_value(value))
+        return variable

@@ -1,0 +1,62 @@
+"""Numba implementations of the Ops."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from pytensor.link.numba.dispatch.basic import (
+    numba_funcify,
+    numba_njit,
+    register_funcify_default_op_cache_key,
+)
+
+from pymc_momcond.ops.cells import CellTerms, DrawWithinCells
+from pymc_momcond.ops.tilt import Sensitivity, Tilt
+from pymc_momcond.projection.sensitivity import sensitivity
+from pymc_momcond.projection.solver import SOURCE_HASH, compiled_solver, source_hash
+
+# PyTensor keys its cache on this and the Op alone, and a stale key silently runs the old code.
+_CACHE_KEY = int(source_hash(__name__, sensitivity.__module__) + SOURCE_HASH, 16)
+
+
+@register_funcify_default_op_cache_key(Tilt)
+def _tilt(op: Tilt, **kwargs: Any) -> tuple[Callable[..., Any], int]:
+    solve = compiled_solver()
+
+    @numba_njit
+    def tilt(moments: np.ndarray, log_baseline: np.ndarray) -> tuple[np.ndarray, ...]:
+        log_probs, probs, multiplier, inverse_root, _ = solve(moments, log_baseline)
+        return log_probs, probs, multiplier, inverse_root
+
+    return tilt, _CACHE_KEY
+
+
+@register_funcify_default_op_cache_key(Sensitivity)
+def _sensitivity(op: Sensitivity, **kwargs: Any) -> tuple[Callable[..., Any], int]:
+    return sensitivity, _CACHE_KEY
+
+
+@register_funcify_default_op_cache_key(CellTerms)
+def _cell_terms(op: CellTerms, **kwargs: Any) -> tuple[Callable[..., Any], int]:
+    @numba_njit
+    def cell_terms(log_probs: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        terms = np.empty(len(cells))
+        for index, cell in enumerate(cells):
+            terms[index] = log_probs[cell] if cell >= 0 else -np.inf
+        return terms
+
+    return cell_terms, _CACHE_KEY
+
+
+@numba_funcify.register(DrawWithinCells)
+def _draw_within_cells(op: DrawWithinCells, **kwargs: Any) -> Callable[..., Any]:
+    draw = op.draw
+
+    @numba_njit
+    def draw_within_cells(cells: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        with numba.objmode(points="float64[:, ::1]"):
+            points = draw(cells, uniforms)
+        return points
+
+    return draw_within_cells

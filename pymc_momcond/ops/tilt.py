@@ -1,0 +1,124 @@
+"""The projection as a differentiable PyTensor Op."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType, grad
+from pytensor.graph.basic import Apply
+from pytensor.graph.replace import graph_replace
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.blockwise import Blockwise
+
+from pymc_momcond.compat import PortableOp
+from pymc_momcond.projection.sensitivity import sensitivity, sensitivity_formula
+from pymc_momcond.projection.solver import compiled_solver
+
+
+class Tilt(PortableOp):
+    """Projects a baseline ``q`` onto the laws ``p`` with ``G @ p = 0``.
+
+    The inputs are ``G`` (moments by rows) and ``log q``. The outputs are ``log p``, ``p``, the
+    multiplier ``lam``, and a root ``R`` of the inverse of ``Omega = G diag(p) G'``. Where there is
+    no projection, ``log p`` is ``-inf`` and the rest are zero, as is the gradient in ``G``.
+
+    Differentiating ``G @ p = 0`` implicitly gives, for cotangents ``c`` of ``log p`` and ``b`` of
+    ``lam``::
+
+        r = c - p sum(c),   v = R'R (G r + b),   t = r - p * (v G)
+        d/dG = lam t' - v p',   d/dlog q = t
+
+    That is written in the outputs, so it can be differentiated again. ``R`` is meaningful only
+    through ``R'R``, which lets its derivative be taken as ``-R dOmega R'R / 2``.
+    """
+
+    __props__ = ()
+    gufunc_signature = "(d,k),(k)->(k),(k),(d),(d,d)"
+
+    def make_node(self, moments: Any, log_baseline: Any) -> Apply:
+        moments = pt.as_tensor_variable(moments).astype("float64")
+        log_baseline = pt.as_tensor_variable(log_baseline).astype("float64")
+        if (moments.ndim, log_baseline.ndim) != (2, 1):
+            raise TypeError(
+                "Tilt takes a matrix of moments by rows and a vector with an entry per row, not "
+                f"shapes {moments.type.shape} and {log_baseline.type.shape}."
+            )
+        count, rows = moments.type.shape
+        shapes = [(rows,), (rows,), (count,), (count, count)]
+        outputs = [pt.tensor(dtype="float64", shape=shape) for shape in shapes]
+        return Apply(self, [moments, log_baseline], outputs)
+
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[Any]]) -> None:
+        # One memory layout means one compiled signature.
+        solution = compiled_solver()(*map(np.ascontiguousarray, inputs))
+        for output, value in zip(outputs, solution, strict=False):
+            output[0] = value
+
+    def output_shapes(self, moments: Any, log_baseline: Any) -> list[tuple[Any, ...]]:
+        count, rows = moments
+        return [(rows,), (rows,), (count,), (count, count)]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[TensorVariable]:
+        moments, _ = inputs
+        _, probs, multiplier, root = outputs
+        of_log_probs, of_probs, of_multiplier, of_root = (
+            None if isinstance(cotangent.type, DisconnectedType) else cotangent
+            for cotangent in cotangents
+        )
+        counts = pt.zeros_like(probs) if of_log_probs is None else of_log_probs
+        if of_probs is not None:
+            counts = counts + probs * of_probs
+        direct = 0
+        if of_root is not None:
+            of_covariance = root.T @ of_root @ root.T @ root
+            pulled = -0.25 * (of_covariance + of_covariance.T) @ moments * probs
+            counts = counts + (moments * pulled).sum(axis=0)
+            direct = 2 * pulled
+
+        offset = pt.zeros_like(multiplier) if of_multiplier is None else of_multiplier
+        response, net = Sensitivity()(moments, probs, root, counts, offset)
+        return [multiplier[:, None] * net - response[:, None] * probs + direct, net]
+
+
+class Sensitivity(PortableOp):
+    """``v`` and ``t`` of `Tilt`'s gradient, from ``G``, ``p``, ``R``, ``c`` and ``b``."""
+
+    __props__ = ()
+    gufunc_signature = "(d,k),(k),(d,d),(k),(d)->(d),(k)"
+
+    def make_node(self, *inputs: Any) -> Apply:
+        tensors = [pt.as_tensor_variable(value).astype("float64") for value in inputs]
+        outputs = [pt.tensor(dtype="float64", shape=(size,)) for size in tensors[0].type.shape]
+        return Apply(self, tensors, outputs)
+
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[Any]]) -> None:
+        outputs[0][0], outputs[1][0] = sensitivity(*inputs)
+
+    def output_shapes(self, moments: Any, *others: Any) -> list[tuple[Any, ...]]:
+        return [(size,) for size in moments]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[TensorVariable]:
+        # Fresh inputs give partial derivatives: the real ones depend on each other.
+        free = [variable.type() for variable in inputs]
+        known = {
+            result: cotangent
+            for result, cotangent in zip(sensitivity_formula(*free), cotangents, strict=True)
+            if not isinstance(cotangent.type, DisconnectedType)
+        }
+        gradients = grad(None, free, known_grads=known)
+        return graph_replace(gradients, dict(zip(free, inputs, strict=True)), strict=False)
+
+
+class Tilted(NamedTuple):
+    log_probs: TensorVariable
+    probs: TensorVariable
+    multiplier: TensorVariable
+    inverse_root: TensorVariable
+
+
+def tilt(moments: TensorVariable, log_baseline: TensorVariable) -> Tilted:
+    """Apply `Tilt`, over any leading batch axes. The target is already subtracted."""
+    moments, log_baseline = pt.as_tensor_variable(moments), pt.as_tensor_variable(log_baseline)
+    batched = moments.ndim > 2 or log_baseline.ndim > 1
+    return Tilted(*(Blockwise(Tilt()) if batched else Tilt())(moments, log_baseline))
