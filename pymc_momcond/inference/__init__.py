@@ -1,0 +1,1 @@
+"""Finding the main mode, and sampling from there."""

@@ -1,0 +1,202 @@
+"""Finds the posterior's main modes.
+
+The likelihood is ``-inf`` almost everywhere and has poor local modes, so the search goes by
+stages: to a GMM estimate, which is smooth everywhere; into the feasible region; up to the mode.
+It does so from several starts, and uses no seed of the user's: one model has one answer.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_momcond.errors import InfeasibleError
+from pymc_momcond.inference.descent import Objective, curvature, descend, distance, rescale
+from pymc_momcond.inference.objectives import Evaluation, Objectives, all_finite
+from pymc_momcond.projection.infeasibility import explain_infeasibility, is_feasible
+
+_SCATTERED_STARTS = 4
+_WEAK_PRIOR = 1e-6
+_LEAST_RELATIVE_MASS = 0.1  # of a mode worth a chain
+_MAX_ROUNDS = 30
+
+
+class Mode(NamedTuple):
+    point: np.ndarray
+    root: np.ndarray  # of the local covariance
+    height: float  # the log posterior
+
+    @property
+    def log_mass(self) -> float:
+        return self.height + np.linalg.slogdet(self.root)[1]
+
+
+@np.errstate(all="ignore")  # overflow far from the mode is expected, and is treated as infinite
+def find_modes(objectives: Objectives, hints: list[np.ndarray]) -> list[Mode]:
+    """The modes that hold a real share of the posterior, the largest first."""
+    # A hierarchical prior's density is unbounded as its scale shrinks, so scales wait their turn.
+    held = objectives.parameters.scale_hyperparameters()
+    free = np.eye(len(held))[:, ~held]
+    estimates: list[np.ndarray] = []
+    modes: list[Mode] = []
+    closest: tuple[float, np.ndarray] | None = None
+    for start, prior_weight in _starts(objectives, hints, free):
+        point, root = _gmm_estimate(objectives, start, free, prior_weight)
+        if any(distance(root, point - other) < 0.5 for other in estimates):
+            continue
+        estimates.append(point)
+        share, point = _enter_hull(objectives, point, root)
+        if share < 1:
+            closest = closest if closest and closest[0] >= share else (share, point)
+            continue
+        mode = _posterior_mode(objectives, point, root, held)
+        if all(distance(other.root, mode.point - other.point) > 1 for other in modes):
+            modes.append(mode)
+    if not modes:
+        raise InfeasibleError(
+            "The search found no parameters at which the likelihood is positive. "
+            + explain_failure(objectives, closest[1] if closest else objectives.parameters.initial)
+        )
+    modes.sort(key=lambda mode: -mode.log_mass)
+    return [m for m in modes if m.log_mass >= modes[0].log_mass + np.log(_LEAST_RELATIVE_MASS)]
+
+
+def explain_failure(objectives: Objectives, point: np.ndarray) -> str:
+    for moments, likelihood in zip(objectives.matrices(point), objectives.likelihoods, strict=True):
+        op = likelihood.op
+        if (bad := ~np.isfinite(moments).all(axis=1)).any():
+            return (
+                f"In {likelihood.name!r}, {op.labels[bad.argmax()]} is NaN or infinite, or has no "
+                "mean under the baseline. Look for a log or a division that the priors or the "
+                "data allow to fail, or give `initvals`."
+            )
+        if not is_feasible(moments):
+            return f"In {likelihood.name!r}, {explain_infeasibility(moments, op.labels, op.unit)}"
+    return (
+        "The log density or its gradient is not finite, although the moments can be met. Check "
+        "the priors and other likelihoods with `model.debug()`, or give `initvals`."
+    )
+
+
+def _starts(
+    objectives: Objectives, hints: list[np.ndarray], free: np.ndarray
+) -> Iterator[tuple[np.ndarray, float]]:
+    """Points at which the moments are finite, each with a weight for the prior."""
+    rng = np.random.default_rng(0)
+
+    def usable(point: np.ndarray) -> bool:
+        if not all_finite(objectives.matrices(point)):
+            return False
+        return bool(np.isfinite(_penalised(objectives, objectives.whitener(point), 1.0, point)[0]))
+
+    initial = objectives.parameters.initial
+    nudged = (
+        initial + free @ rng.normal(size=free.shape[1]) * 10.0**power
+        for power in np.repeat([0, -2, 1, -4, 2, -6], 10)
+    )
+    centres = [point for point in (*hints, initial) if usable(point)]
+    centres = centres or [
+        point for point in [next(filter(usable, nudged), None)] if point is not None
+    ]
+    for centre in centres:
+        yield centre, 1.0
+    if not centres:
+        return
+    # Far from the data the GMM weight is small, and a firm prior can hold the estimate there.
+    yield centre, _WEAK_PRIOR
+
+    # Scatter as far as one observation's worth of information allows, whatever the units.
+    observations = max((L.weights.sum() for L in objectives.likelihoods), default=1.0)
+    root = _gauss_newton_root(
+        objectives, centre, free, objectives.whitener(centre) / np.sqrt(observations), 1.0
+    )
+    for _ in range(_SCATTERED_STARTS // 2):
+        offset = root @ rng.normal(size=root.shape[1]) / np.sqrt(root.shape[1])
+        for sign in (1, -1):
+            tries = (centre + sign * offset / 10**power for power in range(8))
+            if (point := next(filter(usable, tries), None)) is not None:
+                yield point, 1.0
+
+
+def _penalised(
+    objectives: Objectives, whitener: np.ndarray, prior_weight: float, x: np.ndarray
+) -> Evaluation:
+    (misfit, slope), (rest, rest_slope) = objectives.gmm(x, whitener), objectives.rest(x)
+    return misfit + prior_weight * rest, slope + prior_weight * rest_slope
+
+
+def _gauss_newton_root(
+    objectives: Objectives, x: np.ndarray, root: np.ndarray, whitener: np.ndarray, weight: float
+) -> np.ndarray:
+    jacobian = objectives.jacobian(x, whitener) @ root
+    return rescale(root, jacobian.T @ jacobian + weight * curvature(objectives.rest, x, root))
+
+
+def _gmm_estimate(
+    objectives: Objectives, point: np.ndarray, root: np.ndarray, prior_weight: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Iterated GMM, penalised by the prior. Also returns the root of its covariance."""
+    for _ in range(_MAX_ROUNDS):
+        whitener = objectives.whitener(point)
+        root = _gauss_newton_root(objectives, point, root, whitener, prior_weight)
+        objective = partial(_penalised, objectives, whitener, prior_weight)
+        point, _, gain = descend(objective, point, root, steps=10)
+        if not gain > 0.01:
+            break
+    if prior_weight != 1:
+        root = _gauss_newton_root(objectives, point, root, whitener, 1.0)
+    return point, root
+
+
+def _enter_hull(
+    objectives: Objectives, point: np.ndarray, root: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """Move the target from the data's own mean toward its place, re-centring the point each time.
+
+    Returns the share of the way that it got, and the point.
+    """
+
+    def relaxed(share: float, x: np.ndarray) -> Evaluation:
+        value, gradient = objectives.relaxed(x, share)
+        return (value if np.isfinite(objectives.rest(x)[0]) else np.inf), gradient
+
+    share = 0.0
+    for _ in range(_MAX_ROUNDS):
+        if np.isfinite(relaxed(1.0, point)[0]):
+            return 1.0, point
+        reach, beyond = share, 1.0
+        for _ in range(12):
+            middle = (reach + beyond) / 2
+            feasible = np.isfinite(relaxed(middle, point)[0])
+            reach, beyond = (middle, beyond) if feasible else (reach, middle)
+        if reach == share:
+            break
+        share += 0.9 * (reach - share)
+        point = descend(partial(relaxed, share), point, root, steps=20).point
+    return share, point
+
+
+def _climb(objective: Objective, point: np.ndarray, root: np.ndarray) -> tuple[Mode, bool]:
+    """The mode within the span of ``root``, and whether the search settled there."""
+    for rounds in range(6):
+        point, value, gain = descend(objective, point, root, steps=40)
+        root = rescale(root, curvature(objective, point, root))
+        if gain < 0.01 and rounds:
+            break
+    remaining = np.linalg.norm(objective(point)[1] @ root)
+    return Mode(point, root, -value), bool(remaining < 0.1)
+
+
+def _posterior_mode(
+    objectives: Objectives, point: np.ndarray, root: np.ndarray, held: np.ndarray
+) -> Mode:
+    mode, _ = _climb(objectives.posterior, point, root)
+    if not held.any():
+        return mode
+    root = np.eye(len(held))
+    root[:, ~held] = mode.root
+    root = rescale(root, np.diag(np.diag(curvature(objectives.posterior, mode.point, root))))
+    released, settled = _climb(objectives.posterior, mode.point, root)
+    mode = mode._replace(root=root)
+    return released if settled and released.log_mass > mode.log_mass - 1 else mode

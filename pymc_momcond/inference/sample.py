@@ -1,0 +1,64 @@
+"""`sample`: `pm.sample`, started where the posterior is."""
+
+import warnings
+from typing import Any
+
+import pymc as pm
+from pymc.stats.convergence import log_warnings, run_convergence_checks
+from pymc.util import get_random_generator
+
+from pymc_momcond.errors import MomentWarning
+from pymc_momcond.inference.descent import distance
+from pymc_momcond.inference.options import read_options
+from pymc_momcond.inference.samplers import run_jax, run_nutpie, run_pymc
+from pymc_momcond.inference.starts import Starts, find_starts
+
+_DISTINCT_MODES = 6.0  # standard deviations apart, past which chains seldom cross
+
+
+def sample(draws: int = 1000, **kwargs: Any) -> Any:
+    """Sample the posterior with NUTS, from dispersed and feasible starts at its main mode.
+
+    It takes the keywords of `pm.sample` and returns what that does. Each keyword is honoured or
+    refused. The default is four chains of nutpie; a keyword that only PyMC's own sampler can
+    honour, such as ``step``, ``callback`` or ``mp_ctx``, selects that sampler.
+
+    Raises
+    ------
+    InfeasibleError
+        If the search finds no parameters at which the moments can be met, or they cannot be met
+        at the ``initvals`` given.
+    """
+    options = read_options(kwargs)
+    rng = get_random_generator(options.random_seed)
+    starts = find_starts(options.model, options.chains, rng, options.initvals)
+    _warn_of_separate_modes(starts)
+    run = {"nutpie": run_nutpie, "pymc": run_pymc}.get(options.nuts_sampler, run_jax)
+    result = run(draws, starts, options, int(rng.integers(2**30)))
+
+    if run is not run_pymc and options.compute_convergence_checks and not options.quiet:
+        log_warnings(run_convergence_checks(result, options.model))
+    if options.log_likelihood:
+        pm.compute_log_likelihood(
+            result,
+            var_names=None if options.log_likelihood is True else options.log_likelihood,
+            model=options.model,
+            progressbar=False,
+        )
+    return result
+
+
+def _warn_of_separate_modes(starts: Starts) -> None:
+    main, *others = starts.modes
+    far = [
+        mode for mode in others if distance(main.root, mode.point - main.point) > _DISTINCT_MODES
+    ]
+    if far:
+        places = " and ".join(str(starts.parameters.values(mode.point)) for mode in (main, far[0]))
+        warnings.warn(
+            f"The posterior has separate modes of similar mass, near {places}. Chains start in "
+            "each, but NUTS seldom crosses, so the draws will not weigh them rightly. Rule all "
+            "but one out with the prior or another moment, or use `pm.sample_smc`.",
+            MomentWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,98 @@
+"""Dispersed, feasible starting points for the chains."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+from pymc.initial_point import convert_str_to_rv_dict
+from pymc.util import get_random_generator
+
+from pymc_momcond.errors import InfeasibleError
+from pymc_momcond.inference.modes import Mode, explain_failure, find_modes
+from pymc_momcond.inference.objectives import Objectives
+from pymc_momcond.inference.parameters import Parameters
+
+_OVERDISPERSION = 1.5
+
+
+class Starts(NamedTuple):
+    parameters: Parameters
+    modes: list[Mode]
+    points: list[np.ndarray]
+    values: list[dict[str, Any]]  # the same points, as `pm.sample` takes them
+
+
+def find_starts(
+    model: pm.Model, chains: int, rng: np.random.Generator, given: Any = None
+) -> Starts:
+    """``given`` is the user's ``initvals``, which each chain takes exactly."""
+    if not isinstance(chains, int | np.integer) or chains < 1:
+        raise ValueError(f"`chains` must be a positive whole number, not {chains!r}.")
+    overrides = _by_chain(model, given, chains)
+    objectives = Objectives(parameters := Parameters(model))
+    seeds = rng.integers(2**30, size=chains).tolist()
+    hints = [parameters.vector(overrides[0], seeds[0])] if overrides[0] else []
+    modes = find_modes(objectives, hints)
+
+    points, values = [], []
+    for chain, (override, seed) in enumerate(zip(overrides, seeds, strict=True)):
+        point = _near(modes[chain % len(modes)], objectives, rng)
+        start = {**parameters.values(point), **override}
+        if override:
+            point = parameters.vector(start, seed)
+            if not np.isfinite(objectives.posterior(point)[0]):
+                raise InfeasibleError(
+                    f"The posterior is zero at the `initvals` of chain {chain}. Leave them out, "
+                    f"and the search will choose. {explain_failure(objectives, point)}"
+                )
+        points.append(point)
+        values.append(start)
+    return Starts(parameters, modes, points, values)
+
+
+def _by_chain(model: pm.Model, given: Any, chains: int) -> list[dict[str, Any]]:
+    each = given if isinstance(given, Sequence) else [given] * chains
+    if len(each) != chains or not all(x is None or isinstance(x, Mapping) for x in each):
+        raise ValueError(
+            f"`initvals` must be a dict, or a list of one for each of {chains} chains."
+        )
+    by_variable = [convert_str_to_rv_dict(model, dict(start or {})) for start in each]
+    if strangers := {str(x) for start in by_variable for x in start if x not in model.free_RVs}:
+        raise ValueError(f"`initvals` may set only free variables, not {sorted(strangers)}.")
+    return [{x.name: value for x, value in start.items()} for start in by_variable]
+
+
+def _near(mode: Mode, objectives: Objectives, rng: np.random.Generator) -> np.ndarray:
+    """An overdispersed draw from the normal approximation, pulled in while it does not fit."""
+    normal = _OVERDISPERSION * rng.normal(size=len(mode.point))
+    for _ in range(60):
+        point = mode.point + mode.root @ normal
+        drop, expected = objectives.posterior(point)[0] + mode.height, normal @ normal / 2
+        # Too small a drop means a plateau, on which a chain can drift away from the mode.
+        if expected / 2 - 1 <= drop <= 2 * expected + 1:
+            return point
+        normal *= 0.7
+    return mode.point
+
+
+def initvals(
+    model: pm.Model | None = None, chains: int = 4, random_seed: Any = None
+) -> list[dict[str, np.ndarray]]:
+    """Starting values near the posterior's main mode, dispersed and feasible, for any sampler.
+
+    Turn the sampler's own jitter off, because it would leave the feasible region::
+
+        pm.sample(initvals=mc.initvals(chains=4), chains=4, init="adapt_diag", nuts_sampler="pymc")
+
+    Returns
+    -------
+    list of dict
+        For each chain, the free variables by name, on the scale that the model declares.
+
+    Raises
+    ------
+    InfeasibleError
+        If the search finds no parameters at which the moments can be met.
+    """
+    return find_starts(pm.modelcontext(model), chains, get_random_generator(random_seed)).values

@@ -1,0 +1,60 @@
+"""The same posterior in coordinates where it is roughly a standard normal.
+
+External samplers then meet neither raw units nor correlated coefficients, which their own
+adaptation handles slowly or not at all.
+"""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
+
+from pymc_momcond.compat import labelled_dataset
+from pymc_momcond.inference.starts import Starts
+from pymc_momcond.symbolic.evaluation import current_value
+
+COORDINATES = "momcond_whitened"
+
+
+def whitened_model(starts: Starts, var_names: Any) -> pm.Model:
+    """The user's variables are deterministics of it, so the samplers store and label them."""
+    parameters, mode = starts.parameters, starts.modes[0]
+    model = parameters.model
+    kept = [
+        variable
+        for variable in model.free_RVs + model.deterministics
+        if var_names is None or variable.name in var_names
+    ]
+    graphs = [model.logp(), *model.replace_rvs_by_values(kept)]
+    with pm.Model(model=None, check_bounds=model.check_bounds) as whitened:
+        for dim, length in model.dim_lengths.items():
+            whitened.add_coord(dim, model.coords[dim], length=int(current_value(length)))
+        vector = mode.point + mode.root @ pm.Flat(COORDINATES, shape=parameters.size)
+        logp, *values = parameters.in_terms_of(vector, graphs)
+        pm.Potential(f"{COORDINATES}_logp", logp)
+        for variable, value in zip(kept, values, strict=True):
+            pm.Deterministic(variable.name, value, dims=model.named_vars_to_dims.get(variable.name))
+    return whitened
+
+
+def whitened_starts(starts: Starts) -> list[np.ndarray]:
+    mode = starts.modes[0]
+    units = np.linalg.norm(mode.root, axis=1)
+    offsets = (np.array(starts.points) - mode.point) / units
+    return list(np.linalg.solve(mode.root / units[:, None], offsets.T).T.copy())
+
+
+def as_result_of(model: pm.Model, idata: Any) -> Any:
+    """Make the whitened model's result that of the user's own."""
+    for group in ("posterior", "warmup_posterior"):
+        if group in idata:
+            draws = idata[group]
+            dimension = draws[COORDINATES].dims[-1]
+            del draws[COORDINATES], draws[dimension]
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    data = {"observed_data": find_observations(model), "constant_data": find_constants(model)}
+    for group, values in data.items():
+        if values:
+            idata[group] = labelled_dataset(values, coords, dims)
+    return idata
