@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from functools import reduce
 from math import prod
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from pymc_momcond.charts.continuous import ContinuousAxis
 from pymc_momcond.charts.discrete import DiscreteAxis, draw_nodes
+from pymc_momcond.charts.laws import ContinuousLaw, DiscreteLaw
 from pymc_momcond.charts.partition import Cells, Partition, check_cell_count
 from pymc_momcond.charts.quadrature import Rule
 
@@ -23,6 +24,23 @@ class Independent:
         self.axes = tuple(axes)
         self.partition = Partition.grid([axis.cuts for axis in axes])
         self.probs = reduce(np.kron, [axis.probs for axis in axes])
+
+    @classmethod
+    def of(
+        cls, laws: Sequence[ContinuousLaw | DiscreteLaw], cells: Sequence[Cells]
+    ) -> "Independent":
+        return cls(
+            [
+                DiscreteAxis(law, how) if isinstance(law, DiscreteLaw) else ContinuousAxis(law, how)
+                for law, how in zip(laws, cells, strict=True)
+            ]
+        )
+
+    def with_cells(self, cells: Sequence[Cells]) -> "Independent":
+        return self.of([axis.law for axis in self.axes], cells)
+
+    def refined(self, parts: int) -> "Independent":
+        return Independent([axis.refined(parts) for axis in self.axes])
 
     def bounds(self) -> np.ndarray:
         return self.partition.bounds()
@@ -44,12 +62,26 @@ class Independent:
 class Sample:
     """Weighted points, in cells that cover the whole space."""
 
-    def __init__(self, points: np.ndarray, weights: np.ndarray, cells: Sequence[Cells]) -> None:
+    def __init__(
+        self,
+        points: np.ndarray,
+        weights: np.ndarray,
+        cells: Sequence[Cells],
+        within: Partition | None = None,
+    ) -> None:
         points, weights = points[weights > 0], weights[weights > 0]
-        self.partition = Partition.around(points, weights, cells)
+        self._weights = weights
+        self.partition = (within or Partition(len(cells))).cut(points, weights, cells)
         cell_of = self.partition.locate(points)
         self.probs = np.bincount(cell_of, weights)
         self.nodes = Rule.from_masses(points, weights, 0 * weights, cell_of, len(self.probs))
+
+    def with_cells(self, cells: Sequence[Cells]) -> "Sample":
+        return Sample(self.nodes.points, self._weights, cells)
+
+    def refined(self, parts: int) -> "Sample":
+        cells = [parts] * self.partition.dimension
+        return Sample(self.nodes.points, self._weights, cells, self.partition)
 
     def bounds(self) -> np.ndarray:
         return self.partition.bounds()
@@ -68,7 +100,7 @@ class Table:
         count, dimension = values.shape
         check_cell_count(count)
         ones = np.ones(count)
-        self._partition = Partition.around(values, ones, [count] * dimension)
+        self._partition = Partition(dimension).cut(values, ones, [count] * dimension)
         boxes = self._partition.locate(values)
         if (repeats := np.bincount(boxes)[boxes] > 1).any():
             raise ValueError(
@@ -78,6 +110,15 @@ class Table:
         self._cell_of_box = np.argsort(boxes)
         self.probs = probs
         self.nodes = Rule(values, ones, 0 * ones, np.arange(count), count)
+
+    def with_cells(self, cells: Sequence[Cells]) -> NoReturn:
+        raise ValueError(
+            "A table chart has one cell for each value, so it has no other number of cells. To "
+            "group the values, use `Chart.from_sample(values, cells, weights=probs)`."
+        )
+
+    def refined(self, parts: int) -> NoReturn:
+        raise ValueError("A table chart has one cell for each value, so no chart is finer.")
 
     def bounds(self) -> np.ndarray:
         return np.repeat(self.nodes.points[..., None], 2, axis=2)

@@ -40,7 +40,7 @@ def cell_means(part: Part, baseline: Baseline, coordinates: Coordinates) -> Tens
         rough=is_rough(part.graph),
     )
     independent = isinstance(baseline, Independent)
-    choice = choose_rule(baseline, integrand) if independent else Choice(baseline.nodes, None, 0.0)
+    choice = choose_rule(baseline, integrand)
     rule = choice.rule
 
     values = integrand.function(rule.points)

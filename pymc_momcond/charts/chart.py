@@ -4,16 +4,18 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from pytensor.tensor import TensorVariable
 
 from pymc_momcond.arrays import as_floats, as_probabilities
 from pymc_momcond.charts.baselines import Baseline, Independent, Sample, Table
 from pymc_momcond.charts.cell_means import cell_means
-from pymc_momcond.charts.continuous import ContinuousAxis
+from pymc_momcond.charts.chunked import count_chunks, is_chunked
 from pymc_momcond.charts.coordinates import Coordinates
-from pymc_momcond.charts.discrete import DiscreteAxis
-from pymc_momcond.charts.laws import DiscreteLaw, read_law
+from pymc_momcond.charts.laws import read_baseline
 from pymc_momcond.charts.partition import Cells, read_cells
+from pymc_momcond.projection.adequacy import Adequacy, adequacy
+from pymc_momcond.projection.project import Projection, project
 from pymc_momcond.symbolic.data import Data
 from pymc_momcond.symbolic.evaluation import current_value, has_parameters
 from pymc_momcond.symbolic.tracing import MomentFunction, Part, stack, trace
@@ -45,20 +47,8 @@ class Chart:
             edges between cells. The outer cells reach the ends of the support. With several
             coordinates, one number for each of them, or a list or dict with an entry for each.
         """
-        if isinstance(baseline, Mapping):
-            coordinates, members = Coordinates(len(baseline), tuple(baseline)), baseline.values()
-        elif isinstance(baseline, list | tuple):
-            coordinates, members = Coordinates(len(baseline)), baseline
-        else:
-            coordinates, members = Coordinates(1, scalar=True), [baseline]
-        if not members:
-            raise ValueError("`baseline` is empty. Give a distribution for each coordinate.")
-        laws = zip(map(read_law, members), _cells_by_coordinate(cells, coordinates), strict=True)
-        axes = [
-            DiscreteAxis(law, how) if isinstance(law, DiscreteLaw) else ContinuousAxis(law, how)
-            for law, how in laws
-        ]
-        return cls(Independent(axes), coordinates)
+        laws, coordinates = read_baseline(baseline)
+        return cls(Independent.of(laws, _cells_by_coordinate(cells, coordinates)), coordinates)
 
     @classmethod
     def from_sample(cls, sample: Any, cells: Any, weights: Any = None) -> "Chart":
@@ -82,6 +72,13 @@ class Chart:
         if names and weights is not None and isinstance(weights, Hashable):
             names = [name for name in names if name != weights]
             weights = current_value(data.column(weights))
+        pandas = pd.Series | pd.DataFrame
+        indexed = isinstance(sample, pandas) and isinstance(weights, pandas)
+        if indexed and not sample.index.equals(weights.index):
+            raise ValueError(
+                "`weights` has another index than `sample`. Align them, or pass `.to_numpy()` to "
+                "match rows by position."
+            )
         coordinates, points = _read_points(data, names)
         rows = len(points)
         probs = as_probabilities(np.ones(rows) if weights is None else weights, rows, "`weights`")
@@ -102,6 +99,29 @@ class Chart:
         coordinates, points = _read_points(data, data.names)
         return cls(Table(points, as_probabilities(probs, len(points), "`probs`")), coordinates)
 
+    @staticmethod
+    def heuristic_cells(n: int, dimension: int = 1) -> int:
+        """A rough number of cells for each coordinate, given ``n`` observations (Remark 6).
+
+        This is ``n ** (1 / (dimension + 2))``, and at least 2. It is a heuristic rate with an
+        unknown constant, so start there and check that the answer settles as the cells grow.
+        """
+        root = _whole_number(n, "`n`", 1) ** (1 / (_whole_number(dimension, "`dimension`", 1) + 2))
+        return max(2, round(root))
+
+    def with_cells(self, cells: Any) -> "Chart":
+        """The same baseline on other cells, given as in `from_distribution`."""
+        baseline = self._baseline.with_cells(_cells_by_coordinate(cells, self._coordinates))
+        return Chart(baseline, self._coordinates)
+
+    def refine(self, parts: int = 2) -> "Chart":
+        """A finer chart on the same baseline, each of whose cells lies within one of these.
+
+        Every cell is cut into ``parts`` equally probable parts along each coordinate, as far as
+        ties allow.
+        """
+        return Chart(self._baseline.refined(_whole_number(parts, "`parts`", 2)), self._coordinates)
+
     @property
     def probs(self) -> np.ndarray:
         """The baseline probability of each cell."""
@@ -114,11 +134,17 @@ class Chart:
 
     def assign(self, x: Any) -> np.ndarray:
         """The cell of each observation. One that the baseline rules out is an error."""
-        return self._assign(current_value(self._coordinates.read(Data(x, "`x`"))[1]), "`x`")
+        return self._assign(self._coordinates.points(x, "`x`"), "`x`")
 
     def counts(self, x: Any) -> np.ndarray:
-        """The number of observations in each cell."""
-        return np.bincount(self.assign(x), minlength=len(self.probs))
+        """The number of observations in each cell.
+
+        A Dask array, Series or DataFrame is counted chunk by chunk where it lies, with the same
+        checks as any other data, and only the counts come back.
+        """
+        if is_chunked(x):
+            return count_chunks(x, self._coordinates.names, self._count, len(self.probs))
+        return self._count(x, "`x`")
 
     def cell_means(self, h: MomentFunction, *params: Any) -> np.ndarray:
         """``E_Q[h(X, *params) | cell]``, as cells by moments.
@@ -130,10 +156,25 @@ class Chart:
             raise TypeError("`h` depends on a model variable. Pass its parameters as numbers.")
         return as_floats(current_value(means).T, "The table of cell means of `h`")
 
+    def project(self, h: MomentFunction, target: Any = 0) -> Projection:
+        """The law on the cells nearest to the baseline with ``E[h] = target`` (equation 3).
+
+        This is `pymc_momcond.project` of the cell means, and raises what that does.
+        """
+        return project(self.cell_means(h), target, self.probs)
+
+    def adequacy(self, h: MomentFunction, target: Any = 0) -> Adequacy:
+        """Check Definition 1. The result is true if it holds, and prints which condition fails."""
+        return adequacy(self.cell_means(h), target, self.probs)
+
     def __repr__(self) -> str:
         names = self._coordinates.names
         on = list(names) if names else f"{self._coordinates.count} coordinate(s)"
         return f"<Chart of {len(self.probs)} cells on {on}>"
+
+    def _count(self, x: Any, argument: str) -> np.ndarray:
+        cells = self._assign(self._coordinates.points(x, argument), argument)
+        return np.bincount(cells, minlength=len(self.probs))
 
     def _assign(self, points: np.ndarray, argument: str) -> np.ndarray:
         cells = self._baseline.locate(points)
@@ -157,6 +198,12 @@ class Chart:
         parts = trace(h, params, coordinates.example(np.ones((1009, coordinates.count))))
         means = [cell_means(part, self._baseline, coordinates) for part in parts]
         return stack(means, parts), parts
+
+
+def _whole_number(value: Any, what: str, least: int) -> int:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
+        raise ValueError(f"{what} must be a whole number, at least {least}, not {value!r}.")
+    return int(value)
 
 
 def _read_points(data: Data, names: Sequence[Hashable] | None) -> tuple[Coordinates, np.ndarray]:

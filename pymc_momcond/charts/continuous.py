@@ -44,14 +44,18 @@ class Panels(NamedTuple):
         return Panels(start + index * width, start + (index + 1) * width, side, cell)
 
 
+def _check_count(count: int) -> None:
+    if count > MAX_AXIS_CELLS:
+        raise ValueError(
+            f"`cells` gives a continuous coordinate {count:,} cells, past the limit of "
+            f"{MAX_AXIS_CELLS:,}. Use fewer."
+        )
+
+
 class ContinuousAxis:
     def __init__(self, law: ContinuousLaw, cells: Cells) -> None:
-        self._law = law
-        if (count := cells if isinstance(cells, int) else len(cells) + 1) > MAX_AXIS_CELLS:
-            raise ValueError(
-                f"`cells` gives a continuous coordinate {count:,} cells, past the limit of "
-                f"{MAX_AXIS_CELLS:,}. Use fewer."
-            )
+        self.law = law
+        _check_count(cells if isinstance(cells, int) else len(cells) + 1)
         edges = law.ppf(np.arange(1, cells) / cells) if isinstance(cells, int) else cells
         self.cuts = np.unique(edges[(edges > law.low) & (edges < law.high)])
         below = np.concatenate([[0.0], law.cdf(self.cuts), [1.0]])
@@ -67,8 +71,16 @@ class ContinuousAxis:
                 "quantiles. Remove it: the outer cells are unbounded anyway."
             )
 
+    def refined(self, parts: int) -> "ContinuousAxis":
+        _check_count(len(self.probs) * parts)
+        cells = np.repeat(np.arange(len(self.probs)), parts - 1)
+        shares = np.tile(np.arange(1, parts) / parts, len(self.probs))
+        possible = self.probs[cells] > 0
+        cuts = self.draw(cells[possible], shares[possible])
+        return ContinuousAxis(self.law, np.union1d(self.cuts, cuts))
+
     def contains(self, values: Any, xp: Any = np) -> Any:
-        return (values >= self._law.low) & (values <= self._law.high)
+        return (values >= self.law.low) & (values <= self.law.high)
 
     def draw(self, cells: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
         outer, inner = self._outer[:, cells], self._inner[:, cells]
@@ -122,7 +134,7 @@ class ContinuousAxis:
         start, _, side, cell = (np.repeat(field[ends], 2) for field in panels)
         rest = np.exp(start)
         return Rule.from_masses(
-            np.append(points, self._quantiles(start + [0, 1, 0, 1], side, cell)),
+            np.append(points, self._quantiles(np.add(start, [0, 1, 0, 1]), side, cell)),
             np.append(masses, rest * [1, 0, 1, 0]),
             # Unequal, so that the two tails of a symmetric baseline cannot cancel.
             np.append(np.zeros(masses.size), rest * [1, -1, 2, -2]),
@@ -142,13 +154,13 @@ class ContinuousAxis:
         beyond = np.exp(np.maximum(log_beyond, -self._depths[side]))
         upper = np.broadcast_to(side, beyond.shape) == 1
         points = np.empty(beyond.shape)
-        points[~upper], points[upper] = self._law.ppf(beyond[~upper]), self._law.isf(beyond[upper])
+        points[~upper], points[upper] = self.law.ppf(beyond[~upper]), self.law.isf(beyond[upper])
         edges = np.concatenate([[-np.inf], self.cuts, [np.inf]])
         return np.clip(points, np.nextafter(edges[cell], np.inf), edges[cell + 1])
 
     def _reliable_depth(self, side: int) -> float:
         """How far into a tail the quantiles still invert the distribution function."""
-        law = self._law
+        law = self.law
         quantile, beyond = (law.isf, law.sf) if side else (law.ppf, law.cdf)
         reached = 2.0
         # Distributions fail in their own ways out there; finding where is the point.

@@ -4,10 +4,12 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_momcond.symbolic.data import Data
+from pymc_momcond.symbolic.evaluation import current_value
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Coordinates:
                 f"{self.count} coordinates. Give one column for each."
             )
         return (self if self.names else given), data.matrix(names or [None])
+
+    def points(self, x: Any, argument: str) -> np.ndarray:
+        """A user's data as a checked matrix of rows by coordinates."""
+        return current_value(self.read(Data(x, argument))[1])
 
     def split(self, points: TensorVariable) -> "Points":
         return Points(self, points)

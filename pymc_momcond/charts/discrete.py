@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pymc_momcond.charts.laws import DiscreteLaw
-from pymc_momcond.charts.partition import Cells, cuts_between_atoms
+from pymc_momcond.charts.partition import Cells, cuts_between_atoms, cuts_within_boxes
 from pymc_momcond.charts.quadrature import Rule
 
 _MAX_RADIUS = 2**21
@@ -38,6 +38,11 @@ class DiscreteAxis:
             if np.isinf(bound):
                 tail[end] = sign * masses[end] * abs(values[end] - law.centre)
         self.nodes = Rule.from_masses(values, masses, tail, cell_of, len(self.probs))
+
+    def refined(self, parts: int) -> "DiscreteAxis":
+        values, weights, cells = self.nodes.points[:, 0], self.nodes.weights, self.nodes.cells
+        cuts = cuts_within_boxes(values, weights, cells, parts)
+        return DiscreteAxis(self.law, np.union1d(self.cuts, np.concatenate(cuts)))
 
     def contains(self, values: Any, xp: Any = np) -> Any:
         on_lattice = (values - self.law.centre) % 1 <= 0

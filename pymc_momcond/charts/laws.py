@@ -1,7 +1,9 @@
 """One interface to SciPy's and PyMC's univariate distributions."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,10 @@ import pytensor.tensor as pt
 from pymc.logprob.abstract import MeasurableOp
 from pymc.pytensorf import rvs_in_graph
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.op import RandomVariable
 from scipy import stats
 
+from pymc_momcond.charts.coordinates import Coordinates
 from pymc_momcond.symbolic.evaluation import current_value, interpret
 
 Function = Callable[[np.ndarray], np.ndarray]
@@ -25,6 +29,7 @@ class ContinuousLaw:
     sf: Function
     ppf: Function
     isf: Function
+    logpdf: Function
     low: float
     high: float
 
@@ -48,11 +53,25 @@ _SCIPY_TWINS: dict[str, Callable[..., Any]] = {
     "uniform": lambda lower, upper: stats.uniform(lower, upper - lower),
     "halfnormal": stats.halfnorm,
     "cauchy": stats.cauchy,
+    "halfcauchy": lambda scale: stats.halfcauchy(scale=scale),
     "laplace": stats.laplace,
     "logistic": stats.logistic,
     "invgamma": lambda shape, scale: stats.invgamma(shape, scale=scale),
     "pareto": lambda shape, scale: stats.pareto(shape, scale=scale),
 }
+
+
+def read_baseline(baseline: Any) -> tuple[list[ContinuousLaw | DiscreteLaw], Coordinates]:
+    """One distribution, or a list or dict of them for independent coordinates."""
+    if isinstance(baseline, Mapping):
+        members, coordinates = list(baseline.values()), Coordinates(len(baseline), tuple(baseline))
+    elif isinstance(baseline, list | tuple):
+        members, coordinates = list(baseline), Coordinates(len(baseline))
+    else:
+        members, coordinates = [baseline], Coordinates(1, scalar=True)
+    if not members:
+        raise ValueError("`baseline` is empty. Give a distribution for each coordinate.")
+    return [read_law(member) for member in members], coordinates
 
 
 def read_law(baseline: Any) -> ContinuousLaw | DiscreteLaw:
@@ -64,6 +83,8 @@ def read_law(baseline: Any) -> ContinuousLaw | DiscreteLaw:
             f"dict of them for independent coordinates, not {type(baseline).__name__}. For "
             "dependent coordinates, pass simulated draws to `Chart.from_sample`."
         )
+    if getattr(baseline, "numargs", 0) or isinstance(baseline, type):
+        raise TypeError("`baseline` is a family. Give it its parameters, as in `stats.gamma(2)`.")
     low, high = baseline.support()
     if np.ndim(low) or not low < high:
         raise ValueError(
@@ -76,7 +97,7 @@ def read_law(baseline: Any) -> ContinuousLaw | DiscreteLaw:
     classic = hasattr(baseline, "ppf")
     names = ("cdf", "sf", "ppf", "isf") if classic else ("cdf", "ccdf", "icdf", "iccdf")
     cdf, sf, ppf, isf = (getattr(baseline, name) for name in names)
-    return ContinuousLaw(cdf, sf, ppf, isf, float(low), float(high))
+    return ContinuousLaw(cdf, sf, ppf, isf, baseline.logpdf, float(low), float(high))
 
 
 def _from_pymc(variable: TensorVariable) -> ContinuousLaw | DiscreteLaw:
@@ -86,11 +107,15 @@ def _from_pymc(variable: TensorVariable) -> ContinuousLaw | DiscreteLaw:
             "`baseline` must be a scalar `.dist()`, such as `pm.Normal.dist(0, 1)`. Give a list of "
             "them for several coordinates."
         )
-    if any(parent.name for parent in rvs_in_graph(node.inputs)):
-        raise ValueError("`baseline` depends on a model variable. A chart's baseline is fixed.")
+    # A mixture or a truncation has unnamed distributions among its inputs.
+    if any(rv.name or isinstance(node.op, RandomVariable) for rv in rvs_in_graph(node.inputs)):
+        raise ValueError("`baseline` has random parameters, but must be fixed. Give it numbers.")
     if (twin := _SCIPY_TWINS.get(getattr(node.op, "name", ""))) is not None:
         return read_law(twin(*(float(current_value(x)) for x in node.op.dist_params(node))))
 
+    if isinstance(node.op, RandomVariable):  # PyMC 5 stores a parameter such as 3.5 as float32
+        params = node.op.dist_params(node)
+        variable = node.op(*(x.astype("float64") if x.dtype == "float32" else x for x in params))
     if not variable.dtype.startswith("float"):
         centre = float(current_value(variable))
         return DiscreteLaw(_Interpreted(pm.logp, variable), centre)
@@ -102,33 +127,41 @@ def _from_pymc(variable: TensorVariable) -> ContinuousLaw | DiscreteLaw:
             "from it to `Chart.from_sample`."
         ) from None
 
-    def ppf(probs: np.ndarray) -> np.ndarray:
-        return _first_float(lambda x: logcdf(x) > np.log(probs), np.shape(probs))
-
-    def isf(probs: np.ndarray) -> np.ndarray:
-        return _first_float(lambda x: logsf(x) <= np.log(probs), np.shape(probs))
+    cdf, sf = partial(_exp_of, logcdf), partial(_exp_of, logsf)
+    ppf, isf = partial(_quantiles, operator.gt, logcdf), partial(_quantiles, operator.le, logsf)
+    shares = np.concatenate([[1e-9], np.arange(1, 500) / 500, [1 - 1e-9]])
+    if not np.allclose(cdf(ppf(shares)), shares, rtol=0, atol=1e-6):
+        raise ValueError(
+            "`baseline` has invalid parameters, or a point mass as censored and hurdle laws do. "
+            "Check them, or pass draws from it to `Chart.from_sample`."
+        )
 
     # A cdf that has underflowed looks like the end of the support, but the density outlasts it.
     logp, middle = _Interpreted(pm.logp, variable), ppf(np.array(0.5))
     low = _first_float(lambda x: (x >= middle) | (logp(x) > -np.inf), ())
     high = _first_float(lambda x: (x >= middle) & ~(logp(x) > -np.inf), ())
-    return ContinuousLaw(
-        lambda x: np.exp(logcdf(x)),
-        lambda x: np.exp(logsf(x)),
-        ppf,
-        isf,
-        float(low),
-        float(np.nextafter(high, middle)),
-    )
+    return ContinuousLaw(cdf, sf, ppf, isf, logp, float(low), float(np.nextafter(high, middle)))
+
+
+def _exp_of(function: Function, values: np.ndarray) -> np.ndarray:
+    return np.exp(function(values))
+
+
+def _quantiles(passed: Callable[..., Any], log_tail: Function, probs: np.ndarray) -> np.ndarray:
+    return _first_float(lambda x: passed(log_tail(x), np.log(probs)), np.shape(probs))
 
 
 class _Interpreted:
     """``density(variable, values)`` as a NumPy function."""
 
     def __init__(self, density: Callable[..., Any], variable: TensorVariable) -> None:
+        self._arguments = density, variable
         self._dtype = "float64" if variable.dtype.startswith("float") else "int64"
         values = pt.vector(dtype=self._dtype)
         self._function = interpret([values], [density(variable, values)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         return self._function(np.ravel(values).astype(self._dtype))[0].reshape(np.shape(values))

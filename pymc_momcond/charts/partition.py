@@ -20,10 +20,12 @@ def read_cells(cells: Any) -> Cells:
         return int(cells)
     if np.ndim(cells) != 1:
         raise TypeError(f"`cells` must be a whole number or a list of edges, not {cells!r}.")
-    edges = np.asarray(cells, dtype=float)
+    edges = np.asarray(cells)
+    edges = edges if edges.dtype.kind == "f" else as_floats(edges, "`cells`")
+    finite = as_floats(edges[~np.isinf(edges)], "`cells`")
     if not (edges[1:] > edges[:-1]).all():
         raise ValueError("The edges in `cells` must be strictly increasing. Sort them, once each.")
-    return as_floats(edges[~np.isinf(edges)], "`cells`")
+    return finite
 
 
 def check_cell_count(count: int) -> None:
@@ -42,8 +44,21 @@ def cuts_between_atoms(values: np.ndarray, weights: np.ndarray, cells: Cells) ->
     if cells >= len(values):
         return values[:-1]
     shares = np.cumsum(weights)[:-1] / weights.sum()
-    nearest = np.searchsorted((shares[1:] + shares[:-1]) / 2, np.arange(1, cells) / cells)
+    wanted = np.arange(1, cells) / cells - 1e-11  # so that rounding cannot settle a tie
+    nearest = np.searchsorted((shares[1:] + shares[:-1]) / 2, wanted)
     return values[np.unique(nearest)]
+
+
+def cuts_within_boxes(
+    values: np.ndarray, weights: np.ndarray, boxes: np.ndarray, cells: Cells
+) -> list[np.ndarray]:
+    """The cuts for each box, from the values that it holds."""
+    cuts_by_box = []
+    for members in np.split(np.argsort(boxes, kind="stable"), np.cumsum(np.bincount(boxes))[:-1]):
+        distinct, which = np.unique(values[members], return_inverse=True)
+        mass = np.bincount(which, weights[members])
+        cuts_by_box.append(cuts_between_atoms(distinct, mass, cells))
+    return cuts_by_box
 
 
 @dataclass(frozen=True)
@@ -68,7 +83,10 @@ class _Level:
 
 @dataclass(frozen=True)
 class Partition:
-    levels: tuple[_Level, ...]
+    """The levels take the coordinates in turn, and start again with each refinement."""
+
+    dimension: int
+    levels: tuple[_Level, ...] = ()
 
     @classmethod
     def grid(cls, cuts_by_axis: Sequence[np.ndarray]) -> "Partition":
@@ -77,36 +95,31 @@ class Partition:
         for cuts in cuts_by_axis:
             boxes *= len(cuts) + 1
             levels.append(_Level(np.append(cuts, np.inf), np.arange(boxes)))
-        return cls(tuple(levels))
+        return cls(len(levels), tuple(levels))
 
-    @classmethod
-    def around(cls, points: np.ndarray, weights: np.ndarray, cells: Sequence[Cells]) -> "Partition":
+    def cut(self, points: np.ndarray, weights: np.ndarray, cells: Sequence[Cells]) -> "Partition":
         """Cut each box by the points that it holds, so that none is empty."""
-        levels, boxes = [], np.zeros(len(points), np.int64)
+        levels, boxes = list(self.levels), self.locate(points)
         for values, how in zip(points.T, cells, strict=True):
-            order = np.argsort(boxes, kind="stable")
-            cuts_by_box = []
-            for members in np.split(order, np.cumsum(np.bincount(boxes))[:-1]):
-                distinct, which = np.unique(values[members], return_inverse=True)
-                mass = np.bincount(which, weights[members])
-                cuts_by_box.append(cuts_between_atoms(distinct, mass, how))
-            levels.append(_Level.of(cuts_by_box))
+            levels.append(_Level.of(cuts_within_boxes(values, weights, boxes, how)))
             boxes = levels[-1].descend(boxes, values)
-        return cls(tuple(levels))
+        return Partition(self.dimension, tuple(levels))
 
     def locate(self, points: Any, xp: Any = np) -> Any:
         """The box of each row of ``points``. ``xp`` is NumPy or `pytensor.tensor`."""
         boxes = xp.zeros_like(points[:, 0], dtype="int64")
-        for axis, level in enumerate(self.levels):
-            boxes = level.descend(boxes, points[:, axis], xp)
+        for depth, level in enumerate(self.levels):
+            boxes = level.descend(boxes, points[:, depth % self.dimension], xp)
         return boxes
 
     def bounds(self) -> np.ndarray:
         """Boxes by coordinates by (lower, upper)."""
-        bounds = np.empty((1, 0, 2))
-        for level in self.levels:
+        bounds = np.tile([-np.inf, np.inf], (1, self.dimension, 1))
+        for depth, level in enumerate(self.levels):
             parents, positions = np.divmod(level.keys, len(level.cuts))
             upper = level.cuts[positions]
             lower = np.where(np.diff(parents, prepend=-1) > 0, -np.inf, np.roll(upper, 1))
-            bounds = np.hstack([bounds[parents], np.column_stack([lower, upper])[:, None]])
+            bounds = bounds[parents]
+            ends = bounds[:, depth % self.dimension]
+            ends[:] = np.clip(np.column_stack([lower, upper]), ends[:, :1], ends[:, 1:])
         return bounds

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_momcond.charts.baselines import Axis, Independent
+from pymc_momcond.charts.baselines import Axis, Baseline, Independent
 from pymc_momcond.charts.continuous import ContinuousAxis, Panels
 from pymc_momcond.charts.discrete import DiscreteAxis
 from pymc_momcond.charts.quadrature import Rule, gaussian, product
@@ -31,7 +31,9 @@ class Choice(NamedTuple):
     unresolved: float  # the relative error that bisection could not remove
 
 
-def choose_rule(baseline: Independent, integrand: Integrand) -> Choice:
+def choose_rule(baseline: Baseline, integrand: Integrand) -> Choice:
+    if not isinstance(baseline, Independent):
+        return Choice(baseline.nodes, None, 0.0)
     axes, degrees = baseline.axes, integrand.degrees
     # Several deep tails at once would overflow where each alone does not.
     depth = 600 if np.count_nonzero(degrees) <= 1 else 100
