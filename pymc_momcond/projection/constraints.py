@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -54,7 +55,7 @@ class Constraints:
     def names(self) -> list[str]:
         return [f"moment {label}" for label in self.labels]
 
-    @property
+    @cached_property
     def rounding(self) -> np.ndarray:
         """For each moment, a difference that the rounding of the inputs can explain."""
         return 4 * EPSILON * np.abs(self.target) + 1e-13 * np.abs(self.moments).max(axis=1)
