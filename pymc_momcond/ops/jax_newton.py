@@ -47,7 +47,7 @@ def _step_size(log_probs: Array, change: Array, gain: Array) -> Array:
         loss = criteria.QUADRATIC_BOUND * size**2 * gain + excess
         return (size > 0) & ~(loss <= criteria.MAX_LOSS * size * gain)
 
-    return lax.while_loop(too_long, lambda size: size / 2, 1.0)
+    return lax.while_loop(too_long, lambda size: size / 2, jnp.array(1.0))
 
 
 def _units(moments: Array) -> Array:
@@ -89,7 +89,7 @@ def solve(moments: Array, log_baseline: Array) -> tuple[Array, Array, Array, Arr
         size = lax.cond(
             (change > 1).any() & ~converged,
             lambda: _step_size(state.log_probs, change, whitened @ whitened),
-            lambda: 1.0,
+            lambda: jnp.array(1.0),
         )
         log_probs = state.log_probs + size * change
         log_total = jnp.log(jnp.exp(log_probs).sum())

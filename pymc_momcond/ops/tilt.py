@@ -101,12 +101,13 @@ class Sensitivity(PortableOp):
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[TensorVariable]:
         # Fresh inputs give partial derivatives: the real ones depend on each other.
         free = [variable.type() for variable in inputs]
-        known = {
-            result: cotangent
+        # Not `known_grads`: t depends on v, whose known gradient would hide that path.
+        paired = sum(
+            (result * cotangent).sum()
             for result, cotangent in zip(sensitivity_formula(*free), cotangents, strict=True)
             if not isinstance(cotangent.type, DisconnectedType)
-        }
-        gradients = grad(None, free, known_grads=known)
+        )
+        gradients = grad(paired, free)
         return graph_replace(gradients, dict(zip(free, inputs, strict=True)), strict=False)
 
 

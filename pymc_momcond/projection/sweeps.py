@@ -54,7 +54,7 @@ def _exp(x: float) -> float:
     high = c[9] + c[10] * rest + (c[11] + c[12] * rest) * square
     fourth = square * square
     series = 1.0 + rest * (low + (middle + high * fourth) * fourth)
-    return series * _power_of_two(rounded) if x > -700.0 else 0.0  # type: ignore[call-arg]
+    return series * _power_of_two(rounded) if x > -700.0 else 0.0
 
 
 @in_order
