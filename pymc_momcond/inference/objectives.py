@@ -15,7 +15,6 @@ from scipy.linalg import block_diag
 
 from pymc_momcond.inference.parameters import Parameters
 from pymc_momcond.likelihoods.base import MomentRV, Operands
-from pymc_momcond.ops import tilt
 from pymc_momcond.projection.criteria import RANK_TOLERANCE
 from pymc_momcond.symbolic.evaluation import current_value, interpret, without_c_compiler
 
@@ -54,7 +53,7 @@ class Objectives:
         cost = pt.zeros((), "float64")
         for G, mean, operand, L in zip(matrices, means, operands, self.likelihoods, strict=True):
             log_baseline = current_value(operand.log_baseline)
-            log_probs = tilt(G - (1 - share) * mean[:, None], log_baseline).log_probs
+            log_probs = L.op.log_probs(G - (1 - share) * mean[:, None], log_baseline)
             cost -= pt.sum(L.weights * log_probs)
         stacked, cotangent = pt.concatenate(means or [x[:0]]), pt.dvector()
 
@@ -94,8 +93,8 @@ class Objectives:
 
 def _describe(rv: TensorVariable, value: TensorVariable) -> Likelihood:
     operands = Operands(*rv.owner.inputs)
-    counts = rv.owner.op.counts(current_value(value))
     baseline = np.exp(current_value(operands.log_baseline))
+    counts = np.broadcast_to(rv.owner.op.counts(current_value(value)), baseline.shape)
     shares = (counts + baseline / baseline.sum()) / (counts.sum() + 1)
     return Likelihood(
         str(rv.name), rv.owner.op, counts / current_value(operands.temperature), shares

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 import pymc as pm
+from pymc.step_methods import STEP_METHODS
 
 # Keywords that only PyMC's own samplers can honour, with the values that ask for nothing.
 _NATIVE_DEFAULTS: dict[str, Any] = {
@@ -61,7 +62,9 @@ def read_options(keywords: dict[str, Any]) -> Options:
     if unknown := set(options.var_names or ()) - set(known):
         raise ValueError(f"`var_names` has {sorted(unknown)}, but the variables are {known}.")
 
-    direct = {key: rest.pop(key) for key in ("target_accept", "max_treedepth") if key in rest}
+    direct: dict[str, Any] = {
+        key: rest.pop(key) for key in ("target_accept", "max_treedepth") if key in rest
+    }
     for group in (
         direct,
         rest.pop("nuts", None) or {},
@@ -73,9 +76,9 @@ def read_options(keywords: dict[str, Any]) -> Options:
 
     idata_kwargs = dict(rest.pop("idata_kwargs", None) or {})
     options.log_likelihood = idata_kwargs.pop("log_likelihood", False)
-    if options.log_likelihood and options.var_names is not None:
-        if missing := {variable.name for variable in model.free_RVs} - set(options.var_names):
-            raise ValueError(f"The log-likelihood needs {sorted(missing)} in `var_names`.")
+    unrecorded = {variable.name for variable in model.free_RVs} - set(options.var_names or known)
+    if options.log_likelihood and unrecorded:
+        raise ValueError(f"The log-likelihood needs {sorted(unrecorded)} in `var_names`.")
     compile_kwargs = dict(rest.pop("compile_kwargs", None) or {})
     if (backend := rest.pop("backend", None)) is not None:
         if "mode" in compile_kwargs:
@@ -102,7 +105,7 @@ def _choose_sampler(options: Options, compile_kwargs: dict[str, Any]) -> None:
     sampler = options.nuts_sampler or "nutpie"
     if sampler not in ("pymc", *_BACKENDS):
         raise ValueError(f"`nuts_sampler` must be one of {['pymc', *_BACKENDS]}, not {sampler!r}.")
-    step_names = {method.name for method in pm.STEP_METHODS}
+    step_names = {method.name for method in STEP_METHODS}
     if unknown := options.native.keys() - _NATIVE_DEFAULTS.keys() - step_names - {"idata_kwargs"}:
         raise TypeError(
             f"`sample` has no keyword {sorted(unknown)}. Options of the sampler go in `nuts={{}}`."

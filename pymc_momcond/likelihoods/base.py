@@ -22,6 +22,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_momcond.compat import draw
 from pymc_momcond.likelihoods.arguments import read_temperature
+from pymc_momcond.likelihoods.design import Design, check_design
 from pymc_momcond.ops import tilt
 from pymc_momcond.symbolic.evaluation import current_value
 from pymc_momcond.symbolic.tracing import Part
@@ -34,12 +35,19 @@ class Operands(NamedTuple):
     log_baseline: TensorVariable
     temperature: TensorVariable
     observed: TensorVariable
+    weights: TensorVariable
+    groups: TensorVariable
     rng: Variable
+
+    @property
+    def design(self) -> Design:
+        return Design(self.weights, self.groups)
 
 
 class MomentRV(SymbolicRandomVariable):
     """Draws from the tilted law. Subclasses say how, and which terms make up the logp."""
 
+    baseline_is_data = False
     unit: str  # what a column of the moment matrix is, for messages
     labels: tuple[str, ...]
     columns: tuple[str, ...] | None
@@ -53,10 +61,12 @@ class MomentRV(SymbolicRandomVariable):
         observed: TensorVariable,
         simulate: Callable[[TensorVariable, Operands], tuple[Variable, TensorVariable]],
         parts: Sequence[Part],
+        design: Design | None = None,
         **attributes: Any,
     ) -> TensorVariable:
         rng = pytensor.shared(np.random.default_rng())
-        outer = Operands(moments, log_baseline, read_temperature(temperature), observed, rng)
+        temperature, design = read_temperature(temperature), design or Design.simple()
+        outer = Operands(moments, log_baseline, temperature, observed, *design, rng)
         inner = Operands(*(variable.type() for variable in outer))
         probs = tilt(inner.moments, inner.log_baseline).probs
         feasible = probs.sum() > 0
@@ -66,18 +76,29 @@ class MomentRV(SymbolicRandomVariable):
         op = cls(
             inputs=list(inner),
             outputs=[next_rng, draws.astype("float64")],
-            extended_signature=f"(d,k),(k),(),({axes}),[rng]->[rng],({axes})",
+            extended_signature=f"(d,k),(k),(),({axes}),(w),(g),[rng]->[rng],({axes})",
         )
         op.labels = tuple(label for part in parts for label in part.labels)
-        vars(op).update(attributes)
+        for name, value in attributes.items():
+            setattr(op, name, value)
+        op.check_design(outer)
         return op(*outer)
+
+    def check_design(self, operands: Operands) -> None:
+        if operands.design.weighted or operands.design.grouped:
+            weights, groups, rows = map(current_value, (*operands.design, operands.observed))
+            check_design(weights, groups, len(rows), len(self.labels))
+
+    def log_probs(self, moments: TensorVariable, log_baseline: TensorVariable) -> TensorVariable:
+        """One per column of ``moments``. The log-likelihood is their sum, weighted by `counts`."""
+        return tilt(moments, log_baseline).log_probs
 
     def log_terms(self, log_probs: Any, value: Any, observed: Any) -> TensorVariable:
         """The pointwise log-likelihood of ``value``. Checks the data as it now stands."""
         raise NotImplementedError
 
     def counts(self, value: np.ndarray) -> np.ndarray:
-        """How often the log-likelihood counts each row or cell."""
+        """How often the log-likelihood counts each row or cell, or one count for them all."""
         raise NotImplementedError
 
 
@@ -101,8 +122,9 @@ def is_same_data(value: Variable, observed: Variable) -> bool:
 
 @_logprob.register(MomentRV)
 def _moment_logprob(op: MomentRV, values: Any, *inputs: Any, **kwargs: Any) -> TensorVariable:
-    moments, log_baseline, temperature, observed, _ = inputs
-    log_probs = tilt(moments, log_baseline).log_probs / read_temperature(temperature)
+    moments, log_baseline, temperature, observed, *_ = inputs
+    op.check_design(Operands(*inputs))
+    log_probs = op.log_probs(moments, log_baseline) / read_temperature(temperature)
     value = observed if is_same_data(values[0], observed) else values[0]
     return op.log_terms(log_probs, value, observed)
 
@@ -123,7 +145,13 @@ class MomentLikelihood(pm.Distribution):
         if not isinstance(name, str):
             raise TypeError(f"The first argument is the likelihood's name, not {name!r}.")
         variable = cls.dist(*args, **kwargs)
-        observed = Operands(*variable.owner.inputs).observed
+        operands = Operands(*variable.owner.inputs)
+        observed = operands.observed
+        if dims is not None and operands.design.grouped:
+            raise TypeError(
+                "With `groups` or `block_length`, the log-likelihood has a term per unit and the "
+                "data a value per row, so one `dims` cannot label both. Leave `dims` out."
+            )
         dims = _complete_dims(model, name, dims, observed, variable.owner.op.columns)
         variable = model.register_rv(variable, name, observed=observed, dims=dims)
         variable.str_repr = types.MethodType(str_for_dist, variable)

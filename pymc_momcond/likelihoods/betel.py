@@ -10,14 +10,15 @@ from pytensor.tensor import TensorVariable
 from pymc_momcond.arrays import as_floats
 from pymc_momcond.likelihoods.arguments import subtract_target
 from pymc_momcond.likelihoods.base import MomentLikelihood, MomentRV, Operands, draw_indices
+from pymc_momcond.likelihoods.design import read_design
 from pymc_momcond.symbolic.data import Data
 from pymc_momcond.symbolic.evaluation import current_value
 from pymc_momcond.symbolic.tracing import MomentFunction, stack, trace
 
 
 class BETELRV(MomentRV):
-    name = "betel"
-    unit = "rows"
+    name = "BETEL"
+    baseline_is_data = True
     _print_name = ("BETEL", "\\operatorname{BETEL}")
 
     def log_terms(self, log_probs: Any, value: Any, observed: Any) -> TensorVariable:
@@ -27,14 +28,16 @@ class BETELRV(MomentRV):
                 "`pm.observe` asks. Hold the data in `pm.Data` and call `pm.set_data`, or build "
                 "the model again."
             )
-        as_floats(current_value(observed), "`observed`")
+        self.counts(current_value(observed))
         return log_probs
 
     def counts(self, value: np.ndarray) -> np.ndarray:
-        return np.ones(len(value))
+        as_floats(value, "`observed`")
+        return np.ones(1)
 
 
 def _resample_rows(probs: TensorVariable, operands: Operands) -> tuple[Variable, TensorVariable]:
+    probs = operands.design.row_probs(probs)
     rng, rows = draw_indices(probs, operands.observed.shape[0], operands.rng)
     return rng, operands.observed[rows]
 
@@ -44,7 +47,7 @@ class BETELLikelihood(MomentLikelihood):
 
     The logp is ``sum(log(w)) / temperature``, where ``w`` is the law on the rows that is nearest
     to uniform and meets the moments. It is ``-inf`` where no strictly positive ``w`` does.
-    Predictive draws resample whole rows by ``w``.
+    Predictive draws resample whole rows by ``w``, times any ``weights``.
 
     Parameters
     ----------
@@ -62,6 +65,14 @@ class BETELLikelihood(MomentLikelihood):
         One value per moment, a single number for them all, or a dict with the keys of ``moments``.
     temperature
         Divides the log-likelihood: above 1, the posterior widens.
+    weights
+        Survey design weights, as an array or a column's name. They multiply the moments, so their
+        scale changes nothing.
+    groups
+        Cluster labels of any kind, as an array or a column's name. Each cluster is one
+        independent unit, whose moments are the sum of ``weight * (moments - target)`` over it.
+    block_length
+        For a time series in time order: each run of this many rows is one cluster.
     dims
         The name of the dimension of the rows.
     """
@@ -69,13 +80,16 @@ class BETELLikelihood(MomentLikelihood):
     rv_type = BETELRV
 
     @classmethod
-    def dist(  # type: ignore[override]
+    def dist(
         cls,
         moments: MomentFunction,
         *params: Any,
         observed: Any,
         target: Any = 0,
         temperature: Any = 1,
+        weights: Any = None,
+        groups: Any = None,
+        block_length: int | None = None,
     ) -> TensorVariable:
         data = Data(observed, "`observed`")
         parts = trace(moments, params, data)
@@ -86,7 +100,16 @@ class BETELLikelihood(MomentLikelihood):
             read = {key for selection in parts[0].placeholders for key in selection.keys}
             keys = [key for key in data.names if key in read]
             rows, columns = data.matrix(keys), tuple(data.labels(keys))
-        uniform = pt.zeros(rows.type.shape[0] or rows.shape[0], dtype="float64")
+        design = read_design(data, rows, weights, groups, block_length)
+        units = design.units()[1] if design.grouped else rows.type.shape[0] or rows.shape[0]
         return BETELRV.build(
-            matrix, uniform, temperature, rows, _resample_rows, parts, columns=columns
+            design.sum_by_unit(matrix),
+            pt.zeros(units, dtype="float64"),
+            temperature,
+            rows,
+            _resample_rows,
+            parts,
+            design,
+            columns=columns,
+            unit="groups" if design.grouped else "rows",
         )

@@ -25,7 +25,7 @@ def _support(chart: Chart) -> np.ndarray:
 
 
 class ICLRV(MomentRV):
-    name = "icl"
+    name = "ICL"
     unit = "cells"
     chart: Chart
     _print_name = ("ICL", "\\operatorname{ICL}")
@@ -118,7 +118,7 @@ class ICLLikelihood(MomentLikelihood):
     rv_type = ICLRV
 
     @classmethod
-    def dist(  # type: ignore[override]
+    def dist(
         cls,
         moments: MomentFunction,
         *params: Any,

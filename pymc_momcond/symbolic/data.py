@@ -38,13 +38,17 @@ class Data:
             raise ValueError(f"`moments` reads no column of {self.argument}: use `data[name]`.")
         return self._first[1]
 
+    @property
+    def index(self) -> pd.Index | None:
+        return self._index[1] if self._index else None
+
     def describe(self, key: Hashable) -> str:
         return self.argument if self.names is None else f"Column {key!r} of {self.argument}"
 
     def column(self, key: Hashable) -> TensorVariable:
         """The float64 values under ``key``. The first axis is the rows."""
         if key not in self._read:
-            raw, what = self._raw(key), self.describe(key)
+            raw, what = self.raw(key), self.describe(key)
             if isinstance(raw, Variable):
                 if has_parameters(raw):
                     raise TypeError(
@@ -56,7 +60,7 @@ class Data:
             else:
                 values = as_floats(raw, what)
                 self._read[key] = pt.constant(np.asfortranarray(values), dtype="float64")
-            self._check_rows(what, values, raw)
+            self.check_rows(what, values.shape, raw)
         return self._read[key]
 
     def matrix(self, keys: Sequence[Hashable]) -> TensorVariable:
@@ -79,7 +83,7 @@ class Data:
             for position in np.ndindex(self.row_shape(key))
         ]
 
-    def _raw(self, key: Hashable) -> Any:
+    def raw(self, key: Hashable) -> Any:
         if self.names is None:
             return self._source
         if key not in self.names:
@@ -90,13 +94,14 @@ class Data:
             raise ValueError(f"{self.argument} has several columns named {key!r}. Rename them.")
         return self._source[key]
 
-    def _check_rows(self, what: str, values: np.ndarray, raw: Any) -> None:
-        if values.ndim == 0 or values.size == 0:
+    def check_rows(self, what: str, shape: tuple[int, ...], raw: Any) -> None:
+        """Refuse values whose rows do not match those read before."""
+        if not shape or 0 in shape:
             raise ValueError(f"{what} has no rows. Give one value or row per observation.")
-        first, length = self._first = self._first or (what, len(values))
-        if len(values) != length:
+        first, length = self._first = self._first or (what, shape[0])
+        if shape[0] != length:
             raise ValueError(
-                f"{what} has {len(values)} rows, unlike the {length} before it ({first}). "
+                f"{what} has {shape[0]} rows, unlike the {length} before it ({first}). "
                 "Give every column one entry per observation."
             )
         if isinstance(raw, pd.Series | pd.DataFrame):

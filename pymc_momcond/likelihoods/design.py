@@ -1,0 +1,137 @@
+"""Survey weights, clusters and blocks: how rows of data become independent units."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.tensor import TensorVariable
+
+from pymc_momcond.arrays import as_floats, as_probabilities
+from pymc_momcond.symbolic.data import Data
+from pymc_momcond.symbolic.evaluation import current_value
+
+
+class Design(NamedTuple):
+    """A vector of length zero stands for equal weights, or for a unit in each row."""
+
+    weights: TensorVariable
+    groups: TensorVariable  # numeric labels
+
+    @classmethod
+    def simple(cls) -> "Design":
+        return cls(*(pt.constant(np.zeros(0), dtype="float64") for _ in cls._fields))
+
+    @property
+    def weighted(self) -> bool:
+        return self.weights.type.shape != (0,)
+
+    @property
+    def grouped(self) -> bool:
+        return self.groups.type.shape != (0,)
+
+    def units(self) -> tuple[Any, Any]:
+        """The unit of each row, in the order of the sorted labels, and how many there are."""
+        if isinstance(self.groups, pt.TensorConstant):
+            labels, units = np.unique(self.groups.data, return_inverse=True)
+            return units, len(labels)
+        labels = pt.unique(self.groups)
+        return pt.searchsorted(labels, self.groups), labels.shape[0]
+
+    def sum_by_unit(self, moments: TensorVariable) -> TensorVariable:
+        """Moments by rows, target subtracted, to moments by units."""
+        if self.weighted:
+            moments = moments * (self.weights / self.weights.mean())
+        if not self.grouped:
+            return moments
+        units, count = self.units()
+        return pt.zeros((count, moments.type.shape[0]), "float64")[units].inc(moments.T).T
+
+    def row_probs(self, unit_probs: TensorVariable) -> TensorVariable:
+        """The law on the rows that meets the moments, up to a constant."""
+        probs = unit_probs[self.units()[0]] if self.grouped else unit_probs
+        return probs * self.weights if self.weighted else probs
+
+
+def check_design(weights: np.ndarray, groups: np.ndarray, rows: int, moment_count: int) -> None:
+    """For the values as they now stand, which `pm.set_data` may have changed."""
+    for argument, values in (("`weights`", weights), ("`groups`", groups)):
+        if len(values) not in (0, rows):
+            raise ValueError(
+                f"{argument} has {len(values)} entries, but `observed` now has {rows} rows. Hold "
+                "both in `pm.Data`, and change them in one call to `pm.set_data`."
+            )
+    if len(weights):
+        as_probabilities(weights, rows, "`weights`")
+    if 0 < (count := len(np.unique(as_floats(groups, "`groups`")))) <= moment_count:
+        raise ValueError(
+            f"`groups` or `block_length` gives {count} independent units, but {moment_count} "
+            f"moments need at least {moment_count + 1}. Use more units, or fewer moments."
+        )
+
+
+def read_design(
+    data: Data, rows: TensorVariable, weights: Any, groups: Any, block_length: Any
+) -> Design:
+    design = Design.simple()
+    if weights is not None:
+        design = design._replace(weights=_numbers(*_beside(data, weights, "`weights`")))
+    if groups is not None and block_length is not None:
+        raise TypeError(
+            "Give `groups` or `block_length`, not both. For blocks within groups, give `groups` "
+            "a label for each block."
+        )
+    if groups is not None:
+        design = design._replace(groups=_labels(*_beside(data, groups, "`groups`")))
+    if block_length is not None:
+        design = design._replace(groups=_blocks(data, rows, block_length))
+    return design
+
+
+def _beside(data: Data, source: Any, argument: str) -> tuple[Any, str]:
+    """A vector that goes with the rows of ``data``, and its name in messages."""
+    if isinstance(source, Hashable) and not isinstance(source, Variable | tuple | range):
+        if data.names is None:
+            raise TypeError(
+                f"{argument} is {source!r}, but `observed` has no named columns. Give an array "
+                "with one entry per row."
+            )
+        source, argument = data.raw(source), f"{argument} (column {source!r})"
+    shape = np.shape(current_value(source) if isinstance(source, Variable) else source)
+    if len(shape) != 1:
+        raise ValueError(f"{argument} must be a vector or a column's name, not shape {shape}.")
+    data.check_rows(argument, shape, source)
+    return source, argument
+
+
+def _numbers(source: Any, argument: str) -> TensorVariable:
+    return Data(source, argument).column(None)
+
+
+def _labels(source: Any, argument: str) -> TensorVariable:
+    if isinstance(source, Variable):
+        _numbers(source, argument)
+        return source
+    codes, _ = pd.factorize(pd.Series(source), sort=True)
+    if (missing := codes < 0).any():
+        raise ValueError(
+            f"{argument} has missing labels: {missing.sum()} in all, the first at position "
+            f"{missing.argmax()}. Label every row, or drop those rows."
+        )
+    return pt.constant(codes, dtype="int64")
+
+
+def _blocks(data: Data, rows: TensorVariable, length: Any) -> TensorVariable:
+    if isinstance(length, bool) or not isinstance(length, int | np.integer) or length < 1:
+        raise ValueError(f"`block_length` must be a positive whole number of rows, not {length!r}.")
+    index = data.index
+    if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) and not index.is_monotonic_increasing:
+        raise ValueError(
+            "`block_length` takes the rows to be in time order, but the dates in the index of "
+            "`observed` are not. Use `.sort_index()`."
+        )
+    if (count := rows.type.shape[0]) is None:
+        return pt.arange(rows.shape[0]) // length
+    return pt.constant(np.arange(count) // length, dtype="int64")
