@@ -1,0 +1,113 @@
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from pytensor.graph import FunctionGraph, vectorize_graph
+from pytensor.link.jax.dispatch import jax_funcify
+from support import central_differences, dual_solution
+
+from pymc_momcond.ops import jax_dispatch, tilt  # noqa: F401  (importing registers the dispatch)
+
+jax.config.update("jax_enable_x64", True)
+
+ROWS, COUNT = 12, 2
+RNG = np.random.default_rng(1)
+COUNTS = RNG.integers(0, 4, ROWS).astype(float)
+POINT = np.concatenate([RNG.normal(size=ROWS * COUNT), [0.1, -0.1], RNG.normal(size=ROWS) / 2])
+DIRECTION = RNG.normal(size=len(POINT))
+INFEASIBLE = np.where(np.arange(len(POINT)) == ROWS * COUNT, 50.0, POINT)
+
+
+def split(point):
+    """The moments, the target and the log baseline."""
+    size = ROWS * COUNT
+    return point[:size].reshape((COUNT, ROWS)), point[size : size + COUNT], point[size + COUNT :]
+
+
+def by_scipy(point):
+    moments, target, log_baseline = split(point)
+    return COUNTS @ dual_solution(moments.T - target, np.exp(log_baseline))
+
+
+def graph():
+    point = pt.tensor("point", shape=POINT.shape)
+    moments, target, log_baseline = split(point)
+    log_probs = tilt(moments - target[:, None], log_baseline).log_probs
+    return point, (log_probs[COUNTS > 0] * COUNTS[COUNTS > 0]).sum()
+
+
+@pytest.mark.parametrize("mode", ["FAST_COMPILE", "FAST_RUN", "NUMBA", "JAX"])
+def test_value_and_two_derivatives_match_finite_differences(mode):
+    point, value = graph()
+    gradient = pytensor.grad(value, point)
+    second = pytensor.grad(gradient @ DIRECTION, point)
+    function = pytensor.function([point], [value, gradient, second], mode=mode)
+    found = function(POINT)
+    assert found[0] == pytest.approx(by_scipy(POINT), rel=1e-10)
+    np.testing.assert_allclose(found[1], central_differences(by_scipy, POINT), atol=1e-6)
+    expected = central_differences(lambda x: function(x)[1] @ DIRECTION, POINT, 1e-5)
+    np.testing.assert_allclose(found[2], expected, atol=1e-6)
+
+    outside, *derivatives = function(INFEASIBLE)
+    assert outside == -np.inf
+    assert np.isfinite(derivatives).all()
+
+
+def test_jax_differentiates_the_converted_graph_itself():
+    point, value = graph()
+    converted = jax_funcify(FunctionGraph([point], [value]))
+    gradient = jax.jit(jax.grad(lambda x: converted(x)[0]))
+    np.testing.assert_allclose(gradient(POINT), central_differences(by_scipy, POINT), atol=1e-6)
+    np.testing.assert_allclose(
+        jax.jacfwd(gradient)(POINT), central_differences(gradient, POINT, 1e-5), atol=1e-6
+    )
+    assert np.isfinite(gradient(INFEASIBLE)).all()
+
+
+@pytest.mark.parametrize("mode", ["FAST_COMPILE", "NUMBA", "JAX"])
+def test_batches_match_one_at_a_time(mode):
+    point, value = graph()
+    points = pt.tensor("points", shape=(3, len(POINT)))
+    values = vectorize_graph(value, {point: points})
+    function = pytensor.function([points], [values, pytensor.grad(values.sum(), points)], mode=mode)
+    found, gradients = function(np.stack([POINT, INFEASIBLE, 1.1 * POINT]))
+    np.testing.assert_allclose(found, [by_scipy(POINT), -np.inf, by_scipy(1.1 * POINT)])
+    np.testing.assert_allclose(gradients[2], central_differences(by_scipy, 1.1 * POINT), atol=1e-6)
+
+
+COMPILE = """
+import pytensor, pytensor.tensor as pt
+from pymc_momcond.ops import tilt
+moments = pt.matrix()
+value = tilt(moments, pt.zeros(3)).log_probs.sum()
+pytensor.function([moments], pytensor.grad(value, moments), mode="NUMBA")([[-1.0, 0.5, 2.0]])
+"""
+
+
+def test_a_second_process_compiles_nothing():
+    def run():
+        env = {**os.environ, "NUMBA_DEBUG_CACHE": "1"}
+        return subprocess.check_output([sys.executable, "-c", COMPILE], env=env, text=True)
+
+    run()
+    log = run()
+    assert "data loaded" in log
+    assert "data saved" not in log
+
+
+def test_import_loads_no_optional_package_and_changes_no_setting():
+    script = """
+import os, sys, warnings, numba, numpy, pymc, pytensor
+def settings():
+    return dict(os.environ), numpy.geterr(), str(pytensor.config), list(warnings.filters)
+before, loaded = settings(), set(sys.modules)
+import pymc_momcond
+assert settings() == before
+assert not {"jax", "arviz", "matplotlib", "dask", "nutpie"} & (set(sys.modules) - loaded)
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
