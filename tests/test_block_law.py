@@ -264,6 +264,22 @@ def test_slab_minimiser_solves_the_dual_of_remark_4(window):
     np.testing.assert_allclose(law.slab_minimiser, special.softmax(shifted @ best), atol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_slab_minimiser_is_optimal_on_lopsided_charts(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.integers(0, 6, (7, 2)) * [1, 100]
+    baseline, window = rng.dirichlet(np.full(7, 0.1)) + 1e-20, 10 ** rng.uniform(-1, 1)
+    offsets = values - values.mean(axis=0)
+    probs = mc.project(offsets, 0, baseline).block_law(7, 1, window).slab_minimiser
+    # Karush-Kuhn-Tucker: the mean is on the sphere, and the tilt points straight back from it.
+    mean = probs @ offsets
+    design = np.column_stack([np.ones(7), offsets])
+    multiplier = np.linalg.lstsq(design, np.log(probs / baseline))[0][1:]
+    np.testing.assert_allclose(
+        mean / window, -multiplier / np.linalg.norm(multiplier), rtol=0, atol=1e-6
+    )
+
+
 def test_a_lattice_too_large_to_convolve_is_sampled_or_refused():
     projection = mc.project(TWO_MOMENTS, [4, 18])
     assert not projection.block_law(10**6, 1, 10, proposals=1000, random_seed=0).exact

@@ -10,7 +10,7 @@ Seed = int | np.random.Generator | None
 
 MAX_ENSEMBLE = 10**12
 MAX_TABLE = 2_000_000  # probabilities in a table of all the blocks
-MAX_DRAWN = 50_000_000  # numbers returned by one call for draws
+MAX_DRAWN = 20_000_000  # numbers returned by one call for draws
 
 
 def as_number(value: Any, name: str, *, positive: bool = False) -> float:

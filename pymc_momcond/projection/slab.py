@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from pymc_momcond.errors import ConvergenceError
 from pymc_momcond.projection.constraints import EPSILON, Constraints
@@ -23,7 +23,6 @@ class Tilt:
     log_probs: np.ndarray
     multiplier: np.ndarray
     log_normaliser: float
-    divergence: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +44,10 @@ class Event:
         return excess <= (1 + 4 * EPSILON if self.window else 0)
 
     def projection(self) -> Tilt:
-        return self._slab_minimiser(np.zeros(len(self.independent)), 0.0)
+        return self._tilt(self.constraints.solve()[2])
 
     def slab_minimiser(self) -> Tilt:
-        return self._slab_minimiser(np.zeros(len(self.independent)), self.window)
+        return self._descend(self.projection(), np.zeros(len(self.independent)), self.window)
 
     def completing_tilt(self, total: np.ndarray, remaining: int) -> Tilt | None:
         """A tilt under which ``remaining`` draws typically turn ``total`` into the event.
@@ -60,42 +59,52 @@ class Event:
         start = _nearest_in_hull(moments, centre) if radius else centre
         # No tilt reaches a face of the hull. One draw's worth inside it serves as well.
         start = start + (moments.mean(axis=1) - start) / (remaining + 1)
-        tilt = self._tilt_to(start)
-        if tilt is None or np.linalg.norm(start - centre) >= radius:
-            return tilt
-        return self._descend(tilt, centre, radius)
-
-    def _slab_minimiser(self, centre: np.ndarray, radius: float) -> Tilt:
-        tilt = self._tilt_to(centre)
-        if tilt is None:
-            raise ConvergenceError("The target is within rounding of the edge of the hull.")
-        return self._descend(tilt, centre, radius) if radius else tilt
-
-    def _tilt_to(self, mean: np.ndarray) -> Tilt | None:
-        moments, log_baseline = self.constraints.moments, self.constraints.log_baseline
         # Redundant moments follow the others, and could only disagree with them by rounding.
-        shifted = (moments - mean[:, None]) * self.independent[:, None]
-        log_probs, probs, multiplier, _, status = compiled_solver()(shifted, log_baseline)
-        if status != Status.CONVERGED:
+        shifted = (moments - start[:, None]) * self.independent[:, None]
+        _, _, multiplier, _, status = compiled_solver()(shifted, self.constraints.log_baseline)
+        if status == Status.INFEASIBLE:
             return None
-        divergence = float(probs @ (log_probs - log_baseline))
-        return Tilt(probs, log_probs, multiplier, float(multiplier @ mean) - divergence, divergence)
+        if status != Status.CONVERGED:
+            raise ConvergenceError("A block is too far in the tail for float64 to weigh it.")
+        reached = np.linalg.norm(start - centre) < radius
+        return self._descend(self._tilt(multiplier), centre, radius if reached else 0.0)
+
+    def _tilt(self, multiplier: np.ndarray) -> Tilt:
+        log_weights = self.constraints.log_baseline + multiplier @ self.constraints.moments
+        log_normaliser = float(special.logsumexp(log_weights))
+        log_probs = log_weights - log_normaliser
+        return Tilt(special.softmax(log_weights), log_probs, multiplier, log_normaliser)
 
     def _descend(self, tilt: Tilt, centre: np.ndarray, radius: float) -> Tilt:
-        """Newton's method on the mean, where the divergence has the multiplier as its gradient."""
-        moments = self.constraints.moments
+        """Proximal Newton on the dual for a ball of means, which must meet the hull's interior."""
+        offsets = self.constraints.moments - centre[:, None]
+        if radius <= self.constraints.rounding.min():
+            return tilt
+        if np.linalg.norm(offsets @ np.exp(self.constraints.log_baseline)) <= radius:
+            return self._tilt(np.zeros(len(centre)))
+
+        def penalty(multiplier: np.ndarray) -> float:
+            return float(np.linalg.norm(radius * multiplier) - multiplier @ centre)
+
         for _ in range(_MAX_STEPS):
-            mean = moments @ tilt.probs
-            root = (moments - mean[:, None]) * np.sqrt(tilt.probs)
-            step = centre + _best_in_ball(root, mean - centre, tilt.multiplier, radius) - mean
-            gain = -float(tilt.multiplier @ step)
-            slack = 64 * EPSILON * (1 + tilt.divergence)
-            for halvings in range(_MAX_HALVINGS):
-                trial = self._tilt_to(mean + step / 2**halvings)
-                if trial is not None and trial.divergence <= tilt.divergence + slack:
+            multiplier, mean = tilt.multiplier, offsets @ tilt.probs
+            root = (offsets - mean[:, None]) * np.sqrt(tilt.probs)
+            step = _best_multiplier(root, mean, multiplier, radius) - multiplier
+            gain = penalty(multiplier) - penalty(multiplier + step) - step @ (mean + centre)
+            noise = 64 * EPSILON * (1 + np.abs(multiplier) @ np.abs(offsets) @ tilt.probs)
+            dual = tilt.log_normaliser + penalty(multiplier)
+            # Near a face of the hull the quadratic is flat, and its minimum absurdly far.
+            reach = 10 + np.ptp(multiplier @ offsets)
+            size = reach / max(reach, np.ptp(step @ offsets))
+            for _ in range(_MAX_HALVINGS):
+                trial = self._tilt(multiplier + size * step)
+                promised = dual - 0.1 * size * max(gain, 0) + noise
+                if trial.log_normaliser + penalty(trial.multiplier) <= promised:
                     tilt = trial
                     break
-            if gain <= 1e-12 * (1 + tilt.divergence):
+                size /= 2
+            beyond = np.linalg.norm(offsets @ tilt.probs) - radius
+            if gain <= 1000 * noise and beyond <= 1e-8 * np.abs(offsets).max():
                 return tilt
         raise ConvergenceError(
             "The slab minimiser did not converge. Put the moments on similar scales, since "
@@ -103,25 +112,27 @@ class Event:
         )
 
 
-def _best_in_ball(
-    root: np.ndarray, offset: np.ndarray, gradient: np.ndarray, radius: float
+def _best_multiplier(
+    root: np.ndarray, mean: np.ndarray, multiplier: np.ndarray, radius: float
 ) -> np.ndarray:
-    """Minimise, over a ball, the quadratic whose inverse Hessian is ``root @ root.T``."""
-    axes, deviations, _ = np.linalg.svd(root, full_matrices=False)
-    free = axes.T @ offset - deviations * (deviations * (axes.T @ gradient))
-    if np.linalg.norm(free / radius) <= 1:
-        return axes @ free
-    relative = (deviations / deviations[0]) ** 2
+    """The multiplier for a ball of means about zero, were the covariance ``root @ root.T`` fixed.
 
-    def shrunk(log_penalty: float) -> np.ndarray:
-        return free / (1 + np.exp(log_penalty) * relative)
+    It is the multiple of minus the new mean that puts that mean on the sphere.
+    """
+    axes, deviations, _ = np.linalg.svd(root / radius, full_matrices=False)
+    untilted = axes.T @ mean / radius - deviations**2 * (axes.T @ multiplier * radius)
 
-    def excess(log_penalty: float) -> float:
-        return float(np.linalg.norm(shrunk(log_penalty) / radius)) - 1
+    def new_mean(log_ratio: float) -> np.ndarray:
+        return untilted / (1 + np.exp(log_ratio) * deviations**2)
 
-    if excess(300) > 0:  # the radius is below the rounding of the mean
-        return offset
-    return axes @ shrunk(optimize.brentq(excess, -50, 300, xtol=1e-14))
+    def excess(log_ratio: float) -> float:
+        return float(np.linalg.norm(new_mean(log_ratio))) - 1
+
+    lowest, highest = -300.0, 100.0
+    if excess(lowest) <= 0:
+        return np.zeros_like(multiplier)
+    best = highest if excess(highest) > 0 else optimize.brentq(excess, lowest, highest, xtol=1e-14)
+    return -np.exp(best) * axes @ new_mean(best) / radius
 
 
 def _nearest_in_hull(moments: np.ndarray, point: np.ndarray) -> np.ndarray:
