@@ -119,6 +119,8 @@ def test_a_large_offset_keeps_the_spread():
         (lambda: pm.Weibull.dist(1.5, 2), stats.weibull_min(1.5, scale=2)),
         (lambda: pm.Gumbel.dist(1, 2), stats.gumbel_r(1, 2)),
         (lambda: pm.TruncatedNormal.dist(0, 1, lower=-1, upper=2), stats.truncnorm(-1, 2)),
+        (lambda: stats.exponnorm(1.5), stats.exponnorm(1.5)),
+        (stats.wald, stats.wald()),
         (lambda: stats.Normal(mu=1, sigma=2), stats.norm(1, 2)),
     ],
     ids=lambda value: getattr(getattr(value, "dist", None), "name", ""),

@@ -25,26 +25,31 @@ _UNRESOLVED_TOLERANCE = 1e-5
 _ERROR_WORTH_A_WARNING = 1e-3  # relative to the mean absolute deviation of h
 
 
-def cell_means(part: Part, baseline: Baseline, coordinates: Coordinates) -> TensorVariable:
-    """Moments by cells. NaN at parameters where the baseline lacks the moment."""
+def integrand_of(part: Part, coordinates: Coordinates) -> Integrand:
+    """The moments as a NumPy function, at typical parameters, and what their graph reveals."""
     points = pt.tensor(dtype="float64", shape=(None, coordinates.count))
     interpreted = interpret([points], at_typical_parameters([part.on(coordinates.split(points))]))
     held = {
         variable: coordinates.positions(selection.keys)
         for selection, variable in part.placeholders.items()
     }
-    integrand = Integrand(
+    return Integrand(
         lambda nodes: interpreted(nodes)[0],
         degrees(part.graph, held, coordinates.count),
         fixed=all(isinstance(x, Constant) or x in held for x in graph_inputs([part.graph])),
         rough=is_rough(part.graph),
     )
+
+
+def cell_means(part: Part, baseline: Baseline, coordinates: Coordinates) -> TensorVariable:
+    """Moments by cells. NaN at parameters where the baseline lacks the moment."""
+    integrand = integrand_of(part, coordinates)
     independent = isinstance(baseline, Independent)
     choice = choose_rule(baseline, integrand)
     rule = choice.rule
 
     values = integrand.function(rule.points)
-    _check_row_by_row(part, integrand.function, rule.points, values)
+    check_row_by_row(part, integrand.function, rule.points, values)
     # With parameters, only a polynomial's moments exist or fail whatever their values.
     polynomial = independent and np.isfinite(integrand.degrees).all() and np.isfinite(values).all()
     if integrand.fixed or polynomial:
@@ -80,7 +85,7 @@ def _symbolic_sum(rule: Rule, weights: np.ndarray, values: TensorVariable) -> Te
     return sums[rule.cells].inc((values * weights).T).T
 
 
-def _check_row_by_row(
+def check_row_by_row(
     part: Part, function: Callable[..., np.ndarray], points: np.ndarray, values: np.ndarray
 ) -> None:
     chosen = np.random.default_rng(0).permutation(len(points))[: min(len(points) // 2 + 1, 100)]

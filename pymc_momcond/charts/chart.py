@@ -1,24 +1,26 @@
 """`Chart`: a finite partition with a baseline law."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pytensor.tensor import TensorVariable
 
-from pymc_momcond.arrays import as_floats, as_probabilities
+from pymc_momcond.arrays import as_floats, as_probabilities, check_target_shape
+from pymc_momcond.charts.ambient import AmbientProjection
 from pymc_momcond.charts.baselines import Baseline, Independent, Sample, Table
 from pymc_momcond.charts.cell_means import cell_means
 from pymc_momcond.charts.chunked import count_chunks, is_chunked
 from pymc_momcond.charts.coordinates import Coordinates
 from pymc_momcond.charts.laws import read_baseline
-from pymc_momcond.charts.partition import Cells, read_cells
+from pymc_momcond.charts.lifted import LiftedLaw, lift
+from pymc_momcond.charts.partition import Cells, read_cells, whole_number
 from pymc_momcond.projection.adequacy import Adequacy, adequacy
 from pymc_momcond.projection.project import Projection, project
 from pymc_momcond.symbolic.data import Data
 from pymc_momcond.symbolic.evaluation import current_value, has_parameters
-from pymc_momcond.symbolic.tracing import MomentFunction, Part, stack, trace
+from pymc_momcond.symbolic.tracing import MomentFunction, Part, stack
 
 
 class Chart:
@@ -106,7 +108,7 @@ class Chart:
         This is ``n ** (1 / (dimension + 2))``, and at least 2. It is a heuristic rate with an
         unknown constant, so start there and check that the answer settles as the cells grow.
         """
-        root = _whole_number(n, "`n`", 1) ** (1 / (_whole_number(dimension, "`dimension`", 1) + 2))
+        root = whole_number(n, "`n`", 1) ** (1 / (whole_number(dimension, "`dimension`", 1) + 2))
         return max(2, round(root))
 
     def with_cells(self, cells: Any) -> "Chart":
@@ -120,7 +122,7 @@ class Chart:
         Every cell is cut into ``parts`` equally probable parts along each coordinate, as far as
         ties allow.
         """
-        return Chart(self._baseline.refined(_whole_number(parts, "`parts`", 2)), self._coordinates)
+        return Chart(self._baseline.refined(whole_number(parts, "`parts`", 2)), self._coordinates)
 
     @property
     def probs(self) -> np.ndarray:
@@ -161,16 +163,53 @@ class Chart:
 
         This is `pymc_momcond.project` of the cell means, and raises what that does.
         """
-        return project(self.cell_means(h), target, self.probs)
+        return project(self._means_for(h, target), target, self.probs)
 
     def adequacy(self, h: MomentFunction, target: Any = 0) -> Adequacy:
         """Check Definition 1. The result is true if it holds, and prints which condition fails."""
-        return adequacy(self.cell_means(h), target, self.probs)
+        return adequacy(self._means_for(h, target), target, self.probs)
+
+    def lift(self, law: Any) -> LiftedLaw:
+        """Spread a law on the cells within each, as the baseline is spread (section 4).
+
+        Parameters
+        ----------
+        law
+            The result of `project`; a probability for each cell; or the result of
+            `project_ambient` on the same baseline, which stands for its own cell probabilities.
+        """
+        return lift(law, self._baseline, self._coordinates)
+
+    def le_cam_bound(self, laws: AmbientProjection | Iterable[AmbientProjection], n: int) -> float:
+        """A bound on what ``n`` observations lose by being reduced to cells (equation 19).
+
+        It is ``n`` times the largest total variation between one of ``laws`` and its own `lift`.
+        It bounds the Le Cam distance for the family of just these laws, so for a continuum of
+        parameters give a fine grid. A value of 1 or more says nothing.
+
+        Parameters
+        ----------
+        laws
+            Results of `project_ambient` on the chart's baseline, one for each parameter value.
+        n
+            The number of observations.
+        """
+        n = whole_number(n, "`n`", 1)
+        family = list(laws) if isinstance(laws, Iterable) else [laws]
+        if not family or not all(isinstance(law, AmbientProjection) for law in family):
+            raise TypeError("`laws` must hold one or more results of `project_ambient`.")
+        return n * max(self.lift(law).total_variation(law) for law in family)
 
     def __repr__(self) -> str:
         names = self._coordinates.names
         on = list(names) if names else f"{self._coordinates.count} coordinate(s)"
         return f"<Chart of {len(self.probs)} cells on {on}>"
+
+    def _means_for(self, h: MomentFunction, target: Any) -> np.ndarray:
+        """Rounding must not make infeasible a moment that equals its target in every cell."""
+        means, goal = self.cell_means(h), as_floats(target, "`target`")
+        check_target_shape(goal.shape, means.shape[1])
+        return np.where((np.abs(means - goal) <= 1e-14 * np.abs(goal)).all(axis=0), goal, means)
 
     def _count(self, x: Any, argument: str) -> np.ndarray:
         cells = self._assign(self._coordinates.points(x, argument), argument)
@@ -194,16 +233,9 @@ class Chart:
         self, h: MomentFunction, params: Sequence[Any], coordinates: Coordinates
     ) -> tuple[TensorVariable, list[Part]]:
         """Moments by cells."""
-        # The values do not matter. An unlikely row count exposes outputs that ignore the rows.
-        parts = trace(h, params, coordinates.example(np.ones((1009, coordinates.count))))
+        parts = coordinates.trace(h, params)
         means = [cell_means(part, self._baseline, coordinates) for part in parts]
         return stack(means, parts), parts
-
-
-def _whole_number(value: Any, what: str, least: int) -> int:
-    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
-        raise ValueError(f"{what} must be a whole number, at least {least}, not {value!r}.")
-    return int(value)
 
 
 def _read_points(data: Data, names: Sequence[Hashable] | None) -> tuple[Coordinates, np.ndarray]:

@@ -21,7 +21,7 @@ _DEPTHS = (*range(4, 40, 4), 44, 56, 72, 100, 140, 200, 300, 450, 600)
 _GRADING = np.concatenate([[0.0], np.cumsum(1.5 ** np.arange(16))])
 _MAX_BISECTIONS, _MAX_ROUGH_PANELS = 45, 5_000
 
-_GAUSS = legendre.leggauss(12)
+GAUSS = legendre.leggauss(12)
 _TWELFTH = legendre.Legendre.basis(12)
 _ENDS_AND_EXTREMA = np.concatenate([[-1.0], np.sort(_TWELFTH.deriv().roots().real), [1.0]])
 # As accurate as Gauss's rule, but it sees a jump next to a panel's end, and not one on it.
@@ -64,8 +64,8 @@ class ContinuousAxis:
         self._outer = np.minimum([below[:-1], above[1:]], 0.5)
         self._inner = np.minimum([below[1:], above[:-1]], 0.5)
         self.probs = (self._inner - self._outer).sum(axis=0)
-        self._depths = np.array([self._reliable_depth(side) for side in (0, 1)])
-        if ((self._inner > 0) & (self._inner < np.exp(1.0 - self._depths[:, None]))).any():
+        self.depths = np.array([self._reliable_depth(side) for side in (0, 1)])
+        if ((self._inner > 0) & (self._inner < np.exp(1.0 - self.depths[:, None]))).any():
             raise ValueError(
                 "An edge in `cells` lies further into the tail than `baseline` can give "
                 "quantiles. Remove it: the outer cells are unbounded anyway."
@@ -87,13 +87,13 @@ class ContinuousAxis:
         mass = uniforms * self.probs[cells]
         side = (mass >= inner[0] - outer[0]).astype(int)
         beyond = np.where(side, outer[1] + self.probs[cells] - mass, outer[0] + mass)
-        return self._quantiles(np.log(np.maximum(beyond, 1e-300)), side, cells)
+        return self.quantiles(np.log(np.maximum(beyond, 1e-300)), side, cells)
 
     def panels(self, depth: float) -> Panels:
         """Panels that widen away from each cell's inner end, down to ``exp(-depth)`` beyond it."""
         side, cell = np.nonzero(self._inner > self._outer)
         top = np.log(self._inner[side, cell])
-        floor = np.maximum(top - depth, -self._depths[side])
+        floor = np.maximum(top - depth, -self.depths[side])
         bottom = np.maximum(np.log(np.maximum(self._outer[side, cell], 1e-300)), floor)
         breaks = np.maximum(top[:, None] - _GRADING, bottom[:, None])
         half, at = np.nonzero(breaks[:, 1:] < breaks[:, :-1])
@@ -108,7 +108,7 @@ class ContinuousAxis:
         for bisections in range(_MAX_BISECTIONS + 1):
             terms, other_terms = (
                 function(points.ravel()).reshape(-1, *points.shape) * masses
-                for points, masses in (self._nodes(panels, rule) for rule in (_GAUSS, _LOBATTO))
+                for points, masses in (self._nodes(panels, rule) for rule in (GAUSS, _LOBATTO))
             )
             terms, other_terms = (np.where(np.isfinite(x), x, 0.0) for x in (terms, other_terms))
             if scale is None:
@@ -127,14 +127,14 @@ class ContinuousAxis:
 
     def rule(self, panels: Panels, alternative: bool = False) -> Rule:
         """``alternative`` gives a second rule of the same accuracy, to estimate the error."""
-        points, masses = self._nodes(panels, _LOBATTO if alternative else _GAUSS)
+        points, masses = self._nodes(panels, _LOBATTO if alternative else GAUSS)
         cells = np.repeat(panels.cell, points.shape[1])
         # On each side, one node carries what lies beyond the panels, and a second shows the growth.
         ends = [np.where(panels.side == side, panels.start, np.inf).argmin() for side in (0, 1)]
         start, _, side, cell = (np.repeat(field[ends], 2) for field in panels)
         rest = np.exp(start)
         return Rule.from_masses(
-            np.append(points, self._quantiles(np.add(start, [0, 1, 0, 1]), side, cell)),
+            np.append(points, self.quantiles(np.add(start, [0, 1, 0, 1]), side, cell)),
             np.append(masses, rest * [1, 0, 1, 0]),
             # Unequal, so that the two tails of a symmetric baseline cannot cancel.
             np.append(np.zeros(masses.size), rest * [1, -1, 2, -2]),
@@ -148,10 +148,10 @@ class ContinuousAxis:
         start, stop, side, cell = (field[:, None] for field in panels)
         log_beyond = start + (stop - start) * (rule[0] + 1) / 2
         masses = np.exp(log_beyond) * (stop - start) * rule[1] / 2
-        return self._quantiles(log_beyond, side, cell), masses
+        return self.quantiles(log_beyond, side, cell), masses
 
-    def _quantiles(self, log_beyond: np.ndarray, side: np.ndarray, cell: np.ndarray) -> np.ndarray:
-        beyond = np.exp(np.maximum(log_beyond, -self._depths[side]))
+    def quantiles(self, log_beyond: np.ndarray, side: np.ndarray, cell: np.ndarray) -> np.ndarray:
+        beyond = np.exp(np.maximum(log_beyond, -self.depths[side]))
         upper = np.broadcast_to(side, beyond.shape) == 1
         points = np.empty(beyond.shape)
         points[~upper], points[upper] = self.law.ppf(beyond[~upper]), self.law.isf(beyond[upper])

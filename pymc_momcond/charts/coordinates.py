@@ -10,6 +10,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_momcond.symbolic.data import Data
 from pymc_momcond.symbolic.evaluation import current_value
+from pymc_momcond.symbolic.tracing import MomentFunction, Part, trace
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,12 @@ class Coordinates:
     def positions(self, keys: Sequence[Hashable]) -> list[int]:
         return [self.names.index(key) for key in keys] if self.names else list(range(self.count))
 
-    def example(self, points: Any) -> Data:
-        """Data in this form, to trace a moment function on."""
+    def trace(self, h: MomentFunction, params: Sequence[Any]) -> list[Part]:
+        # The values do not matter. An unlikely row count exposes outputs that ignore the rows.
+        points = np.ones((1009, self.count))
         table = dict(zip(self.names, points.T, strict=True)) if self.names else None
-        return Data(table or (points[:, 0] if self.scalar else points), "The chart")
+        example = table or (points[:, 0] if self.scalar else points)
+        return trace(h, params, Data(example, "The baseline"))
 
 
 @dataclass(frozen=True)

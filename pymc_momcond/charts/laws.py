@@ -1,6 +1,7 @@
 """One interface to SciPy's and PyMC's univariate distributions."""
 
 import operator
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from pytensor.tensor.random.op import RandomVariable
 from scipy import stats
 
 from pymc_momcond.charts.coordinates import Coordinates
+from pymc_momcond.compat import draw
 from pymc_momcond.symbolic.evaluation import current_value, interpret
 
 Function = Callable[[np.ndarray], np.ndarray]
@@ -94,10 +96,34 @@ def read_law(baseline: Any) -> ContinuousLaw | DiscreteLaw:
     centre = float(baseline.median())
     if hasattr(baseline, "logpmf") and baseline.logpmf(centre) > -np.inf:
         return DiscreteLaw(baseline.logpmf, centre)
-    classic = hasattr(baseline, "ppf")
-    names = ("cdf", "sf", "ppf", "isf") if classic else ("cdf", "ccdf", "icdf", "iccdf")
-    cdf, sf, ppf, isf = (getattr(baseline, name) for name in names)
+    if hasattr(baseline, "ppf"):
+        cdf, sf = baseline.cdf, baseline.sf
+        ppf, isf = (partial(_scipy_quantiles, baseline, name) for name in ("ppf", "isf"))
+    else:
+        cdf, sf, ppf, isf = baseline.cdf, baseline.ccdf, baseline.icdf, baseline.iccdf
     return ContinuousLaw(cdf, sf, ppf, isf, baseline.logpdf, float(low), float(high))
+
+
+def _scipy_quantiles(baseline: Any, name: str, probs: np.ndarray) -> np.ndarray:
+    """Bisects where SciPy has no formula, and so seeks one root at a time, or where that fails."""
+    family = type(getattr(baseline, "dist", baseline))
+    generic = {
+        method
+        for method in ("ppf", "isf", "sf")
+        if getattr(family, f"_{method}", None) is getattr(stats.rv_continuous, f"_{method}")
+    }
+    # The generic `isf` is `ppf(1 - p)`, which is shallower than a family's own `sf`.
+    if name not in generic or (name == "isf" and generic == {"isf", "sf"}):
+        with (
+            warnings.catch_warnings(record=True, action="always") as complaints,
+            np.errstate(all="ignore"),
+        ):
+            quantiles = getattr(baseline, name)(probs)
+        if not complaints:
+            return quantiles
+    passed, tail = (operator.gt, baseline.cdf) if name == "ppf" else (operator.le, baseline.sf)
+    with warnings.catch_warnings(action="ignore"):
+        return _first_float(lambda x: passed(tail(x), probs), np.shape(probs))
 
 
 def _from_pymc(variable: TensorVariable) -> ContinuousLaw | DiscreteLaw:
@@ -114,8 +140,10 @@ def _from_pymc(variable: TensorVariable) -> ContinuousLaw | DiscreteLaw:
         return read_law(twin(*(float(current_value(x)) for x in node.op.dist_params(node))))
 
     if isinstance(node.op, RandomVariable):  # PyMC 5 stores a parameter such as 3.5 as float32
-        params = node.op.dist_params(node)
-        variable = node.op(*(x.astype("float64") if x.dtype == "float32" else x for x in params))
+        params = (
+            x.astype("float64") if x.dtype == "float32" else x for x in node.op.dist_params(node)
+        )
+        _, variable = draw(node.op, *params, rng=node.op.rng_param(node))
     if not variable.dtype.startswith("float"):
         centre = float(current_value(variable))
         return DiscreteLaw(_Interpreted(pm.logp, variable), centre)

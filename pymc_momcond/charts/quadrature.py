@@ -36,6 +36,12 @@ class Rule:
         points = points.reshape(len(masses), -1)
         return cls(points, masses / totals, tail / totals, cells, cell_count)
 
+    def without_massless_nodes(self) -> "Rule":
+        kept = self.weights > 0
+        fields = (field[kept] for field in (self.points, self.weights, self.tail, self.cells))
+        points, weights, tail, cells = fields
+        return Rule(points, weights, tail, cells, self.cell_count)
+
     def __len__(self) -> int:
         return len(self.weights)
 

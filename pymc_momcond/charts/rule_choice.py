@@ -48,7 +48,7 @@ def choose_rule(baseline: Baseline, integrand: Integrand) -> Choice:
         axis, chosen = axes[index], panels[index]
         assert isinstance(axis, ContinuousAxis)
         if len(curved) == 1 and integrand.fixed:
-            along = partial(_along_axis, integrand.function, rules, index)
+            along = partial(along_axis, integrand.function, rules, index)
             chosen, unresolved = axis.refine(chosen, along)
         elif integrand.rough:
             central = chosen.stop > -8
@@ -86,7 +86,7 @@ def _axis_rule(axis: Axis, panels: Panels | None, degree: float) -> Rule:
     return gaussian(rule, int(degree) // 2 + 1) if degree < 2 * _MAX_ORDER else rule
 
 
-def _along_axis(
+def along_axis(
     function: Callable[[np.ndarray], np.ndarray], rules: list[Rule], index: int, values: np.ndarray
 ) -> np.ndarray:
     """The function along one coordinate, with the others held at a few of their own nodes."""

@@ -1,6 +1,7 @@
 """The two likelihoods, as PyMC distributions."""
 
+from pymc_momcond.likelihoods.ambient import AmbientLikelihood
 from pymc_momcond.likelihoods.betel import BETELLikelihood
 from pymc_momcond.likelihoods.icl import ICLLikelihood
 
-__all__ = ["BETELLikelihood", "ICLLikelihood"]
+__all__ = ["AmbientLikelihood", "BETELLikelihood", "ICLLikelihood"]

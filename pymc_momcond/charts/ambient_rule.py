@@ -1,0 +1,268 @@
+"""A quadrature over a whole continuous baseline, fine and deep enough to be tilted."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial, reduce
+from math import prod
+from operator import and_
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial import legendre
+from scipy.special import log_ndtr
+
+from pymc_momcond.charts.continuous import GAUSS, ContinuousAxis, Panels
+from pymc_momcond.charts.laws import ContinuousLaw, DiscreteLaw
+from pymc_momcond.charts.quadrature import Rule, product
+from pymc_momcond.charts.rule_choice import MAX_NODES, along_axis
+
+_ORDER = len(GAUSS[0])
+_REACH = 1e10  # in interquartile ranges: a power-law tail any longer would only slow the solver
+_NEAREST = 1e-100  # to a finite end, relative to the median: the solver must square 1 / x
+
+
+class _Spacing(NamedTuple):
+    """Where panels end along one coordinate."""
+
+    depth: float  # minus the log of the smallest tail probability
+    scores: np.ndarray  # in standard deviations, were the baseline normal
+    log_distances: np.ndarray  # from the median, and from a finite end of the support
+    around_data: np.ndarray  # in the data's standard deviations
+
+
+_SPACINGS = {
+    1: _Spacing(
+        600,
+        np.r_[0:6:0.5, 6:36],
+        np.r_[-1:4:0.5, 4:23],
+        np.r_[0, 0.25, 0.5, 1:5, 6, 8, 12, 16, 24, 40],
+    ),
+    2: _Spacing(
+        300, np.r_[0:4:1.2, 5:9:1.5, 10, 13, 18], np.r_[1:4, 5:23:3], np.r_[0, 2, 4, 7, 14]
+    ),
+}
+
+
+class Checks(NamedTuple):
+    """Points that take no part in a tilt, and so can test it: a second rule, then far probes."""
+
+    points: np.ndarray
+    log_scales: np.ndarray  # of the second rule's weights, which a tilt may multiply by e^600
+    weights: np.ndarray  # in units of the scales
+    tail: np.ndarray  # as in `Rule`, in units of the scales
+    log_probe_masses: np.ndarray
+
+
+class AmbientRule:
+    def __init__(self, axes: Sequence[ContinuousAxis], panels: Sequence[Panels]) -> None:
+        self.axes, self.panels = tuple(axes), tuple(panels)
+        # A node at each end of a coordinate carries the rest of the tail.
+        self._shape = tuple(len(along.start) * _ORDER + 2 for along in panels)
+        if prod(self._shape) > MAX_NODES:
+            raise TooManyNodesError(
+                f"The quadrature needs {prod(self._shape):,} nodes, past the limit of "
+                f"{MAX_NODES:,}. Use fewer cells, or smoother moments."
+            )
+        whole = self._product()
+        self.points, self.log_weights = whole.points, np.log(whole.weights)
+
+    @classmethod
+    def on(
+        cls, laws: Sequence[ContinuousLaw | DiscreteLaw], data: np.ndarray | None = None
+    ) -> "AmbientRule":
+        """Finer around ``data``, rows by coordinates, which the tilts that matter resemble."""
+        continuous = [law for law in laws if isinstance(law, ContinuousLaw)]
+        if len(continuous) < len(laws) or len(laws) not in _SPACINGS:
+            raise ValueError(
+                "An ambient `baseline` must be continuous, with one or two coordinates. For any "
+                "other, use a `Chart`: on a discrete baseline, a cell for each value loses nothing."
+            )
+        spacing = _SPACINGS[len(laws)]
+        axes = [ContinuousAxis(law, 1) for law in continuous]
+        columns = [None] * len(axes) if data is None else list(data.T)
+        return cls(axes, [_panels(*pair, spacing) for pair in zip(axes, columns, strict=True)])
+
+    def __len__(self) -> int:
+        return len(self.log_weights)
+
+    def cut(self, cuts: Sequence[np.ndarray]) -> "AmbientRule":
+        """No panel of the result straddles one of ``cuts``, given for each coordinate."""
+        panels = []
+        for axis, old, values in zip(self.axes, self.panels, cuts, strict=True):
+            ends = [
+                np.append(old.start[old.side == side], new)
+                for side, new in enumerate(_log_tails(axis.law, values))
+            ]
+            panels.append(_between(ends, [old.start[old.side == side].min() for side in (0, 1)]))
+        return AmbientRule(self.axes, panels)
+
+    def adapted(self, function: Callable[[np.ndarray], np.ndarray]) -> "AmbientRule":
+        """Resolve the jumps and kinks of ``function``, from points to outputs by points."""
+        rules = self._rules()
+        panels = [
+            axis.refine(along, partial(along_axis, function, rules, index))[0]
+            for index, (axis, along) in enumerate(zip(self.axes, self.panels, strict=True))
+        ]
+        return AmbientRule(self.axes, panels)
+
+    def split(self, chosen: Sequence[np.ndarray], pieces: int) -> "AmbientRule":
+        pairs = zip(self.panels, chosen, strict=True)
+        return AmbientRule(self.axes, [along.split(np.where(at, pieces, 1)) for along, at in pairs])
+
+    def by_panel(self, terms: np.ndarray, second_rule: bool = False) -> list[np.ndarray]:
+        """For each coordinate, sum ``terms`` (outputs by nodes) within its panels."""
+        rules = self._rules(second_rule)
+        grid = terms.reshape(-1, *map(len, rules))
+        sums = []
+        for index, along in enumerate(self.panels):
+            margin = np.moveaxis(grid, index + 1, 1).reshape(len(grid), len(rules[index]), -1)
+            inside = margin.sum(axis=2)[:, : len(along.start) * (_ORDER + second_rule)]
+            sums.append(inside.reshape(len(grid), len(along.start), -1).sum(axis=2))
+        return sums
+
+    @cached_property
+    def checks(self) -> Checks:
+        second = self._product(second_rule=True)
+        scales = np.maximum(np.maximum(second.weights, np.abs(second.tail)), 1e-300)
+        probes, log_masses = self._probes()
+        return Checks(
+            np.vstack([second.points, probes]),
+            np.log(scales),
+            second.weights / scales,
+            second.tail / scales,
+            log_masses,
+        )
+
+    def contains(self, points: Any) -> Any:
+        """Which rows are in the baseline's support. They may be symbolic."""
+        return reduce(and_, (axis.contains(points[:, at]) for at, axis in enumerate(self.axes)))
+
+    def reaches(self, point: np.ndarray) -> bool:
+        """Whether ``point`` is short of the last panel, on the sides that are unbounded."""
+        low, high = self._span
+        return bool(((low < point) & (point < high)).all())
+
+    @cached_property
+    def _span(self) -> np.ndarray:
+        ends = np.array([[axis.law.low, axis.law.high] for axis in self.axes]).T
+        ordered = [np.sort(rule.points[:, 0]) for rule in self._rules()]
+        last = np.array([nodes[[_ORDER, -1 - _ORDER]] for nodes in ordered]).T
+        return np.where(np.isinf(ends), last, [[-np.inf], [np.inf]])
+
+    def draw(self, probs: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        """Draws from the density that ``probs``, on the nodes, interpolate within each panel."""
+        counts = [len(along.start) for along in self.panels]
+        inside = probs.reshape(self._shape)[(slice(-2),) * len(counts)]
+        split = inside.reshape([size for count in counts for size in (count, _ORDER)])
+        boxes = split.transpose([*range(0, split.ndim, 2), *range(1, split.ndim, 2)])
+        totals = boxes.reshape(prod(counts), -1).sum(axis=1)
+        reached = np.cumsum(totals)
+        points = np.empty((len(uniforms), len(counts)))
+        for first in range(0, len(uniforms), _DRAWS_AT_ONCE):
+            rows = slice(first, first + _DRAWS_AT_ONCE)
+            goal = np.maximum(uniforms[rows, 0], 1e-17) * reached[-1]
+            chosen = np.searchsorted(reached, goal)
+            # What is left of the first uniform number, once it has chosen a box, is uniform too.
+            left = [((reached[chosen] - goal) / totals[chosen]).clip(0, 1), *uniforms[rows, 1:].T]
+            where = np.unravel_index(chosen, counts)
+            masses = boxes[where]
+            for index, (axis, along) in enumerate(zip(self.axes, self.panels, strict=True)):
+                share, masses = _draw_within_panels(masses, left[index])
+                start, stop, side, cell = (field[where[index]] for field in along)
+                points[rows, index] = axis.quantiles(start + share * (stop - start), side, cell)
+        return points
+
+    def _rules(self, second_rule: bool = False) -> list[Rule]:
+        rules = [a.rule(p, second_rule) for a, p in zip(self.axes, self.panels, strict=True)]
+        return rules if second_rule else [rule.without_massless_nodes() for rule in rules]
+
+    def _product(self, second_rule: bool = False) -> Rule:
+        return product(self._rules(second_rule))
+
+    def _probes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Points beyond the nodes in some coordinate, and the log of the mass around each."""
+        values, log_masses, beyond = zip(*map(_probes_along, self.axes, self._rules()), strict=True)
+        points = np.stack(np.meshgrid(*values, indexing="ij"), axis=-1)
+        kept = reduce(np.logical_or.outer, beyond)
+        return points[kept], reduce(np.add.outer, log_masses)[kept]
+
+
+class TooManyNodesError(ValueError):
+    pass
+
+
+@np.errstate(all="ignore")
+def _log_tails(law: ContinuousLaw, values: np.ndarray) -> np.ndarray:
+    return np.log([law.cdf(values), law.sf(values)])
+
+
+def _between(ends: Sequence[np.ndarray], floors: Sequence[float]) -> Panels:
+    """The panels between ``ends``, given for each side, from the median down to its floor."""
+    fields = []
+    for side, (inner, floor) in enumerate(zip(ends, floors, strict=True)):
+        top = np.log(0.5)
+        breaks = np.unique([floor, *inner[(inner > floor) & (inner < top)], top])
+        zeros = np.zeros(len(breaks) - 1, int)
+        fields.append((breaks[:-1], breaks[1:], zeros + side, zeros))
+    return Panels(*map(np.concatenate, zip(*fields, strict=True)))
+
+
+def _panels(axis: ContinuousAxis, data: np.ndarray | None, spacing: _Spacing) -> Panels:
+    law = axis.law
+    lower, median, upper = law.ppf(np.array([0.25, 0.5, 0.75]))
+    signs = np.array([[-1.0], [1.0]])
+    steps = np.exp(spacing.log_distances)
+    values = [median + signs * (upper - lower) * steps]
+    nearer = 1 / steps[(steps > 1) & (steps < 1e5)]
+    values += [end + (median - end) * nearer for end in (law.low, law.high) if np.isfinite(end)]
+    if data is not None:
+        values.append(np.median(data) + signs * data.std() * spacing.around_data)
+    ends = _log_tails(law, np.concatenate([part.ravel() for part in values]))
+    farthest = np.diag(_log_tails(law, median + signs[:, 0] * (upper - lower) * _REACH))
+    support = np.array([law.low, law.high])
+    with np.errstate(invalid="ignore"):  # an infinite end gives NaN, which `fmax` passes over
+        nearest = np.diag(_log_tails(law, support + (median - support) * _NEAREST))
+    farthest = np.fmax(farthest, nearest)
+    floors = np.fmax(farthest, -np.minimum(axis.depths, spacing.depth))
+    panels = _between([np.append(row, log_ndtr(-spacing.scores)) for row in ends], list(floors))
+    # For kinks in the density. It is bounded, so as not to chase the rounding of far quantiles.
+    return axis.refine(panels, lambda x: np.arctan((x[None] - median) / (upper - lower)))[0]
+
+
+@np.errstate(all="ignore")
+def _probes_along(axis: ContinuousAxis, rule: Rule) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Some values among the nodes and many beyond them: their log masses, and which are which."""
+    law, nodes = axis.law, np.sort(rule.points[:, 0])
+    median = float(law.ppf(np.array(0.5)))
+    among = nodes[np.linspace(0, len(nodes) - 1, 16).astype(int)]
+    values, log_masses = [among], [_log_tails(law, among).min(axis=0)]
+    factors = np.exp(np.geomspace(0.05, 330, 56))
+    for end, last, log_rest in zip(
+        (law.low, law.high), nodes[[0, -1]], log_masses[0][[0, -1]], strict=True
+    ):
+        if np.isfinite(end) and log_rest > -30:
+            continue  # the last node stands for what is left, which is a point as float64 sees it
+        origin, moves = (end, 1 / factors) if np.isfinite(end) else (median, factors)
+        values.append(origin + (last - origin) * moves)
+        log_masses.append(law.logpdf(values[-1]) + np.log(abs(last - origin) * moves))
+    points, masses = np.concatenate(values), np.concatenate(log_masses)
+    kept = np.isfinite(masses) & (points > law.low) & (points < law.high)
+    return points[kept], masses[kept], (np.arange(len(points)) >= len(among))[kept]
+
+
+_DRAWS_AT_ONCE, _SLICES = 4096, 256
+# From the masses at a panel's nodes to the density, at the middle of each of its equal slices.
+_INTERPOLATE = np.linalg.solve(
+    legendre.legvander(GAUSS[0], _ORDER - 1).T * GAUSS[1],
+    legendre.legvander((2 * np.arange(_SLICES) + 1) / _SLICES - 1, _ORDER - 1).T,
+)
+
+
+def _draw_within_panels(masses: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The share of the way along the first coordinate, and the others' masses given that."""
+    rows = np.arange(len(masses))
+    density = np.maximum(masses.reshape(len(rows), _ORDER, -1).sum(axis=2) @ _INTERPOLATE, 1e-300)
+    reached = density.cumsum(axis=1)
+    goal = uniforms * reached[:, -1]
+    at = (reached < goal[:, None]).sum(axis=1)
+    share = (at + 1 - (reached[rows, at] - goal) / density[rows, at]) / _SLICES
+    return share.clip(0, 1), np.einsum("ni...,in->n...", masses, _INTERPOLATE[:, at])
