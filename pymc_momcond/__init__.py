@@ -1,20 +1,32 @@
 """Bayesian inference from moment conditions, for PyMC."""
 
-from pymc_momcond.charts import Chart
+from pymc_momcond import moments
+from pymc_momcond.assessment.compare import compare
+from pymc_momcond.assessment.diagnose import diagnose
+from pymc_momcond.assessment.evidence import marginal_likelihood
+from pymc_momcond.charts import Chart, project_ambient
 from pymc_momcond.errors import ConvergenceError, InfeasibleError, MomentWarning
-from pymc_momcond.inference.sample import sample
-from pymc_momcond.inference.starts import initvals
-from pymc_momcond.likelihoods import BETELLikelihood, ICLLikelihood
+from pymc_momcond.estimation.fit import fit
+from pymc_momcond.likelihoods import AmbientLikelihood, BETELLikelihood, ICLLikelihood
 from pymc_momcond.projection.project import project
+from pymc_momcond.sampling.sample import sample
+from pymc_momcond.sampling.starts import initvals
 
 __all__ = [
+    "AmbientLikelihood",
     "BETELLikelihood",
     "Chart",
     "ConvergenceError",
     "ICLLikelihood",
     "InfeasibleError",
     "MomentWarning",
+    "compare",
+    "diagnose",
+    "fit",
     "initvals",
+    "marginal_likelihood",
+    "moments",
     "project",
+    "project_ambient",
     "sample",
 ]

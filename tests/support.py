@@ -5,6 +5,10 @@ import numpy as np
 import pytensor
 from scipy import optimize, special, stats
 
+from pymc_momcond.compat import PYMC_5
+
+INTERPRETED = {"compile_kwargs": {"mode": "FAST_COMPILE"}}
+
 
 def interpreted(model, outputs):
     """A function of a point (a dict by value variable) that evaluates graphs of the model."""
@@ -65,6 +69,11 @@ def normal_cell_means(cells):
     first = -np.diff(density) * cells
     second = 1 - np.diff(np.pad(edges, 1) * density) * cells
     return edges, np.column_stack([first, second])
+
+
+def posterior_at(**values):
+    draws = {name: np.asarray(value, float)[None] for name, value in values.items()}
+    return az.from_dict(posterior=draws) if PYMC_5 else az.from_dict({"posterior": draws})
 
 
 def draws_of(idata, name):

@@ -12,20 +12,20 @@ from pymc.model.transform.optimization import freeze_dims_and_data
 from pytensor.graph.traversal import ancestors
 from scipy import stats
 from support import (
+    INTERPRETED,
     central_differences,
     dual_solution,
     interpreted,
     log_likelihood,
     normal_cell_means,
+    posterior_at,
 )
 
 import pymc_momcond as mc
-from pymc_momcond.compat import PYMC_5
 
 X = np.random.default_rng(0).normal(0.2, 1, 80)
 CHART = mc.Chart.from_distribution(stats.norm(), cells=20)
 both = pytest.mark.parametrize("chart", [None, CHART], ids=["betel", "icl"])
-QUICK = {"compile_kwargs": {"mode": "FAST_COMPILE"}}
 
 
 def expected_terms(x, mu, chart):
@@ -34,11 +34,6 @@ def expected_terms(x, mu, chart):
         return dual_solution(np.column_stack([x, x**2]) - target)
     edges, means = normal_cell_means(20)
     return dual_solution(means - target)[np.searchsorted(edges, x)]
-
-
-def posterior_at(**values):
-    draws = {name: np.asarray(value, float)[None] for name, value in values.items()}
-    return az.from_dict(posterior=draws) if PYMC_5 else az.from_dict({"posterior": draws})
 
 
 @both
@@ -163,7 +158,7 @@ def test_pointwise_log_likelihood_is_labelled_and_feeds_loo(chart):
             **options,
         )
         draws = np.random.default_rng(0).normal(X.mean(), 0.05, 400)
-        idata = pm.compute_log_likelihood(posterior_at(mu=draws), progressbar=False, **QUICK)
+        idata = pm.compute_log_likelihood(posterior_at(mu=draws), progressbar=False, **INTERPRETED)
     terms = idata["log_likelihood"]["x"]
     assert terms.dims == ("chain", "draw", "person")
     np.testing.assert_allclose(terms[0, 7], expected_terms(X, draws[7], chart))
@@ -187,7 +182,9 @@ def test_predictive_draws_are_whole_rows_labelled_by_column():
     with pm.Model():
         mu = pm.Normal("mu", 0, 0.1)
         mc.BETELLikelihood("rows", lambda data: data["b"] - data["a"] - 1 - mu, observed=frame)
-        draws = pm.sample_prior_predictive(5, random_seed=0, **QUICK)["prior_predictive"]["rows"]
+        draws = pm.sample_prior_predictive(5, random_seed=0, **INTERPRETED)["prior_predictive"][
+            "rows"
+        ]
     np.testing.assert_allclose(draws.sel(rows_column="b"), 3 * draws.sel(rows_column="a") + 1)
 
 
@@ -196,7 +193,9 @@ def test_predictive_draws_from_counts_are_counts():
     with pm.Model():
         mean = pm.Normal("mean", 4.5, 1e-9)
         mc.ICLLikelihood("rolls", lambda x: x, target=mean, chart=die, counts=[1000] * 6)
-        draws = pm.sample_prior_predictive(20, random_seed=0, **QUICK)["prior_predictive"]["rolls"]
+        draws = pm.sample_prior_predictive(20, random_seed=0, **INTERPRETED)["prior_predictive"][
+            "rolls"
+        ]
     assert (draws.values.sum(axis=-1) == 6000).all()
     # Jaynes's die.
     expected = [0.054353, 0.078772, 0.114160, 0.165447, 0.239774, 0.347494]

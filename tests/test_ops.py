@@ -103,8 +103,10 @@ def test_a_second_process_compiles_nothing():
 def test_import_loads_no_optional_package_and_changes_no_setting():
     script = """
 import os, sys, warnings, numba, numpy, pymc, pytensor
+import pymc.sampling.mcmc, pytensor.link.numba.dispatch, scipy.stats
 def settings():
     return dict(os.environ), numpy.geterr(), str(pytensor.config), list(warnings.filters)
+settings()  # the first call makes PyTensor look for BLAS
 before, loaded = settings(), set(sys.modules)
 import pymc_momcond
 assert settings() == before

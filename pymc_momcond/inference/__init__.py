@@ -1,1 +1,1 @@
-"""Finding the main mode, and sampling from there."""
+"""Evaluates a model as a function of its parameters, and searches for its modes."""

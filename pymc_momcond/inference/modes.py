@@ -7,6 +7,7 @@ It does so from several starts, and uses no seed of the user's: one model has on
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,12 @@ from pymc_momcond.inference.descent import Objective, curvature, descend, distan
 from pymc_momcond.inference.objectives import Evaluation, Objectives, all_finite
 from pymc_momcond.projection.infeasibility import explain_infeasibility, is_feasible
 
+DISTINCT_MODES = 6.0  # standard deviations apart, past which chains seldom cross
 _SCATTERED_STARTS = 4
 _WEAK_PRIOR = 1e-6
-_LEAST_RELATIVE_MASS = 0.1  # of a mode worth a chain
 _MAX_ROUNDS = 30
+
+Estimate = tuple[np.ndarray, np.ndarray]  # a point, and the root of its covariance
 
 
 class Mode(NamedTuple):
@@ -33,33 +36,38 @@ class Mode(NamedTuple):
 
 
 @np.errstate(all="ignore")  # overflow far from the mode is expected, and is treated as infinite
-def find_modes(objectives: Objectives, hints: list[np.ndarray]) -> list[Mode]:
-    """The modes that hold a real share of the posterior, the largest first."""
+def find_modes(objectives: Objectives, hints: list[np.ndarray], scatter: bool) -> list[Mode]:
+    """Without ``scatter``, it stops at the first start that leads anywhere. Hints come first."""
     # A hierarchical prior's density is unbounded as its scale shrinks, so scales wait their turn.
-    held = objectives.parameters.scale_hyperparameters()
+    held = objectives.parameters.scale_hyperparameters & objectives.bayesian
     free = np.eye(len(held))[:, ~held]
-    estimates: list[np.ndarray] = []
+    estimates: list[Estimate] = []
     modes: list[Mode] = []
     closest: tuple[float, np.ndarray] | None = None
     for start, prior_weight in _starts(objectives, hints, free):
-        point, root = _gmm_estimate(objectives, start, free, prior_weight)
-        if any(distance(root, point - other) < 0.5 for other in estimates):
+        if (estimate := _gmm_estimate(objectives, start, free, prior_weight, estimates)) is None:
             continue
-        estimates.append(point)
-        share, point = _enter_hull(objectives, point, root)
+        estimates.append(estimate)
+        root = estimate[1]
+        share, point = enter_hull(objectives, *estimate)
         if share < 1:
             closest = closest if closest and closest[0] >= share else (share, point)
             continue
         mode = _posterior_mode(objectives, point, root, held)
         if all(distance(other.root, mode.point - other.point) > 1 for other in modes):
             modes.append(mode)
+        if not scatter:
+            break
     if not modes:
-        raise InfeasibleError(
-            "The search found no parameters at which the likelihood is positive. "
-            + explain_failure(objectives, closest[1] if closest else objectives.parameters.initial)
-        )
-    modes.sort(key=lambda mode: -mode.log_mass)
-    return [m for m in modes if m.log_mass >= modes[0].log_mass + np.log(_LEAST_RELATIVE_MASS)]
+        raise nothing_feasible(objectives, closest[1] if closest else objectives.parameters.initial)
+    return modes
+
+
+def nothing_feasible(objectives: Objectives, closest: np.ndarray) -> InfeasibleError:
+    return InfeasibleError(
+        "The search found no parameters at which the likelihood is positive. "
+        + explain_failure(objectives, closest)
+    )
 
 
 def explain_failure(objectives: Objectives, point: np.ndarray) -> str:
@@ -90,25 +98,23 @@ def _starts(
             return False
         return bool(np.isfinite(_penalised(objectives, objectives.whitener(point), 1.0, point)[0]))
 
+    for hint in filter(usable, hints):
+        yield hint, 1.0
     initial = objectives.parameters.initial
     nudged = (
         initial + free @ rng.normal(size=free.shape[1]) * 10.0**power
         for power in np.repeat([0, -2, 1, -4, 2, -6], 10)
     )
-    centres = [point for point in (*hints, initial) if usable(point)]
-    centres = centres or [
-        point for point in [next(filter(usable, nudged), None)] if point is not None
-    ]
-    for centre in centres:
-        yield centre, 1.0
-    if not centres:
+    if (centre := next(filter(usable, chain([initial], hints, nudged)), None)) is None:
         return
+    yield centre, 1.0
     # Far from the data the GMM weight is small, and a firm prior can hold the estimate there.
-    yield centre, _WEAK_PRIOR
+    if objectives.bayesian:
+        yield centre, _WEAK_PRIOR
 
     # Scatter as far as one observation's worth of information allows, whatever the units.
-    observations = max((L.weights.sum() for L in objectives.likelihoods), default=1.0)
-    root = _gauss_newton_root(
+    observations = max((weights.sum() for weights in objectives.weights), default=1.0)
+    root = gauss_newton_root(
         objectives, centre, free, objectives.whitener(centre) / np.sqrt(observations), 1.0
     )
     for _ in range(_SCATTERED_STARTS // 2):
@@ -126,7 +132,7 @@ def _penalised(
     return misfit + prior_weight * rest, slope + prior_weight * rest_slope
 
 
-def _gauss_newton_root(
+def gauss_newton_root(
     objectives: Objectives, x: np.ndarray, root: np.ndarray, whitener: np.ndarray, weight: float
 ) -> np.ndarray:
     jacobian = objectives.jacobian(x, whitener) @ root
@@ -134,22 +140,43 @@ def _gauss_newton_root(
 
 
 def _gmm_estimate(
-    objectives: Objectives, point: np.ndarray, root: np.ndarray, prior_weight: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Iterated GMM, penalised by the prior. Also returns the root of its covariance."""
-    for _ in range(_MAX_ROUNDS):
-        whitener = objectives.whitener(point)
-        root = _gauss_newton_root(objectives, point, root, whitener, prior_weight)
+    objectives: Objectives,
+    point: np.ndarray,
+    root: np.ndarray,
+    prior_weight: float,
+    known: list[Estimate],
+) -> Estimate | None:
+    """Iterated GMM, penalised by the prior. None as soon as it reaches a known estimate."""
+    for rounds in range(_MAX_ROUNDS):
+        before, whitener = point, objectives.whitener(point)
+        root = gauss_newton_root(objectives, point, root, whitener, prior_weight)
         objective = partial(_penalised, objectives, whitener, prior_weight)
         point, _, gain = descend(objective, point, root, steps=10)
+        if rounds < _MAX_ROUNDS // 2:
+            point = _off_the_bounds(objectives, before, point)
+        if any(distance(scale, point - other) < 0.5 for other, scale in known):
+            return None
         if not gain > 0.01:
             break
     if prior_weight != 1:
-        root = _gauss_newton_root(objectives, point, root, whitener, 1.0)
+        root = gauss_newton_root(objectives, point, root, whitener, 1.0)
     return point, root
 
 
-def _enter_hull(
+def _off_the_bounds(objectives: Objectives, before: np.ndarray, point: np.ndarray) -> np.ndarray:
+    """Put back any constrained parameter that has run to a bound, where it has no gradient left.
+
+    While a mean is still far off, for example, the best variance is zero.
+    """
+    leapt = objectives.parameters.constrained & (np.abs(point - before) > 3)
+    if not leapt.any():
+        return point
+    effects = np.linalg.norm(objectives.jacobian(point, objectives.whitener(point)), axis=0)
+    restored = np.where(leapt & (effects < 1e-2), before, point)
+    return restored if all_finite(objectives.matrices(restored)) else point
+
+
+def enter_hull(
     objectives: Objectives, point: np.ndarray, root: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """Move the target from the data's own mean toward its place, re-centring the point each time.
@@ -177,12 +204,14 @@ def _enter_hull(
     return share, point
 
 
-def _climb(objective: Objective, point: np.ndarray, root: np.ndarray) -> tuple[Mode, bool]:
+def climb(objective: Objective, point: np.ndarray, root: np.ndarray) -> tuple[Mode, bool]:
     """The mode within the span of ``root``, and whether the search settled there."""
     for rounds in range(6):
         point, value, gain = descend(objective, point, root, steps=40)
-        root = rescale(root, curvature(objective, point, root))
-        if gain < 0.01 and rounds:
+        hessian = curvature(objective, point, root)
+        root = rescale(root, hessian)
+        already_scaled = np.abs(hessian - np.eye(len(hessian))).max(initial=0) < 0.2
+        if gain < 0.01 and (rounds or already_scaled):
             break
     remaining = np.linalg.norm(objective(point)[1] @ root)
     return Mode(point, root, -value), bool(remaining < 0.1)
@@ -191,12 +220,12 @@ def _climb(objective: Objective, point: np.ndarray, root: np.ndarray) -> tuple[M
 def _posterior_mode(
     objectives: Objectives, point: np.ndarray, root: np.ndarray, held: np.ndarray
 ) -> Mode:
-    mode, _ = _climb(objectives.posterior, point, root)
+    mode, _ = climb(objectives.posterior, point, root)
     if not held.any():
         return mode
     root = np.eye(len(held))
     root[:, ~held] = mode.root
     root = rescale(root, np.diag(np.diag(curvature(objectives.posterior, mode.point, root))))
-    released, settled = _climb(objectives.posterior, mode.point, root)
+    released, settled = climb(objectives.posterior, mode.point, root)
     mode = mode._replace(root=root)
     return released if settled and released.log_mass > mode.log_mass - 1 else mode

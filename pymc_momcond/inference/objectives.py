@@ -1,104 +1,106 @@
-"""The functions that the search for the mode minimises. Each gives a value and a gradient.
-
-They are interpreted, not compiled: the whole search costs less than one compilation would.
-"""
+"""The functions that the search for the mode minimises. Each gives a value and a gradient."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
-import pytensor
-import pytensor.tensor as pt
-from pymc.pytensorf import rewrite_pregrad
-from pytensor.tensor import TensorVariable
 from scipy.linalg import block_diag
 
-from pymc_momcond.inference.parameters import Parameters
-from pymc_momcond.likelihoods.base import MomentRV, Operands
+from pymc_momcond.inference.graphs import Graphs
 from pymc_momcond.projection.criteria import RANK_TOLERANCE
-from pymc_momcond.symbolic.evaluation import current_value, interpret, without_c_compiler
+from pymc_momcond.projection.solver import compiled_solver
 
 Evaluation = tuple[float, np.ndarray]
 
 
-class Likelihood(NamedTuple):
-    name: str
-    op: MomentRV
-    weights: np.ndarray  # of each row or cell in the log-likelihood: its count over the temperature
-    shares: np.ndarray  # the data's own law on the rows or cells, made strictly positive
-
-
 class Objectives:
-    def __init__(self, parameters: Parameters) -> None:
-        self.parameters = parameters
-        model = parameters.model
-        ours = [rv for rv in model.observed_RVs if isinstance(rv.owner.op, MomentRV)]
-        others = [rv for rv in model.basic_RVs + model.potentials if rv not in ours]
-        operands = [Operands(*rv.owner.inputs) for rv in ours]
-        self.likelihoods = [_describe(rv, model.rvs_to_values[rv]) for rv in ours]
+    """On the data as it now stands. Unless ``bayesian``, priors and temperatures are ignored."""
 
-        x = parameters.symbol()
-        matrices = model.replace_rvs_by_values([operand.moments for operand in operands])
-        with without_c_compiler():
-            graphs = parameters.in_terms_of(x, [model.logp(others), *matrices])
-            log_rest, *matrices = rewrite_pregrad(graphs)
-        means = [
-            (G * L.shares).sum(axis=1) for G, L in zip(matrices, self.likelihoods, strict=True)
+    def __init__(self, graphs: Graphs, bayesian: bool = True) -> None:
+        self.graphs, self.bayesian = graphs, bayesian
+        self.parameters = graphs.parameters
+        self.likelihoods = graphs.read()
+        self.matrices = graphs.matrices
+        self.weights = [L.counts / (L.temperature if bayesian else 1) for L in self.likelihoods]
+        self.log_baselines = [L.log_baseline for L in self.likelihoods]
+        # The data's own law on the rows or cells, made strictly positive.
+        self.shares = [
+            (L.counts + np.exp(L.log_baseline) / np.exp(L.log_baseline).sum())
+            / (L.counts.sum() + 1)
+            for L in self.likelihoods
         ]
 
-        def with_gradient(cost: TensorVariable) -> list[TensorVariable]:
-            return [cost, pytensor.grad(cost, x, disconnected_inputs="ignore")]
-
-        share = pt.dscalar()
-        cost = pt.zeros((), "float64")
-        for G, mean, operand, L in zip(matrices, means, operands, self.likelihoods, strict=True):
-            log_baseline = current_value(operand.log_baseline)
-            log_probs = L.op.log_probs(G - (1 - share) * mean[:, None], log_baseline)
-            cost -= pt.sum(L.weights * log_probs)
-        stacked, cotangent = pt.concatenate(means or [x[:0]]), pt.dvector()
-
-        self.matrices = interpret([x], matrices)
-        self._rest = interpret([x], with_gradient(-log_rest))
-        self._relaxed = interpret([x, share], with_gradient(cost))
-        self._means = interpret([x], [stacked])
-        self._pullback = interpret([x, cotangent], with_gradient(pt.dot(stacked, cotangent))[1:])
+    def smoothed(self) -> "Objectives":
+        return Objectives(self.graphs.smoothed, self.bayesian)
 
     def rest(self, x: np.ndarray) -> Evaluation:
         """Minus the log of the priors and of any ordinary likelihoods."""
-        return _checked(*self._rest(x))
+        return _checked(*self.graphs.rest(x)) if self.bayesian else (0.0, np.zeros_like(x))
 
     def relaxed(self, x: np.ndarray, share: float) -> Evaluation:
         """Minus the log-likelihood, with the target only ``share`` of the way from the data's mean.
 
         At 0 every parameter is feasible, and at 1 it is the likelihood itself.
         """
-        return _checked(*self._relaxed(x, share))
+        if share == 1 and not all(self.graphs.sound(x)):
+            return np.inf, np.zeros_like(x)
+        data = *self.shares, *self.weights, *self.log_baselines
+        return _checked(*self.graphs.relaxed(x, share, *data))
 
     def posterior(self, x: np.ndarray) -> Evaluation:
         (rest, slope), (likelihood, other_slope) = self.rest(x), self.relaxed(x, 1.0)
         return rest + likelihood, slope + other_slope
 
-    def whitener(self, x: np.ndarray) -> np.ndarray:
+    def log_likelihood(self, x: np.ndarray) -> float:
+        """With no gradient, and so quicker than `relaxed`."""
+        terms = zip(self.weights, self.graphs.log_probs(x, *self.log_baselines), strict=True)
+        with np.errstate(invalid="ignore"):
+            total = sum(float(weights @ log_probs) for weights, log_probs in terms)
+        return total if np.isfinite(total) and all(self.graphs.sound(x)) else -np.inf
+
+    def log_density(self, x: np.ndarray) -> float:
+        return self.log_likelihood(x) - self.rest(x)[0]
+
+    def probs(self, x: np.ndarray) -> list[np.ndarray]:
+        """Each likelihood's tilt, which is all zeros where it does not exist."""
+        pairs = zip(self.matrices(x), self.log_baselines, strict=True)
+        return [compiled_solver()(np.ascontiguousarray(G), log_q)[1] for G, log_q in pairs]
+
+    def ranks(self, x: np.ndarray) -> list[int]:
+        """How many independent moments each likelihood has."""
+        return [len(root) for root in map(whiten, self.matrices(x), self.shares)]
+
+    def moment_labels(self) -> list[str]:
+        several = len(self.likelihoods) > 1
+        return [
+            f"{L.name}: {label}" if several else label
+            for L in self.likelihoods
+            for label in L.op.labels
+        ]
+
+    def means(self, x: np.ndarray) -> np.ndarray:
+        """The data's means of all the moments."""
+        pairs = zip(self.matrices(x), self.weights, strict=True)
+        return np.concatenate([moments @ weights / weights.sum() for moments, weights in pairs])
+
+    def whitener(self, x: np.ndarray, centred: bool = True) -> np.ndarray:
         """The root of the efficient GMM weight at ``x``, with a row per independent moment."""
-        blocks = [_whiten(G, L) for G, L in zip(self.matrices(x), self.likelihoods, strict=True)]
-        return block_diag(*blocks) if blocks else np.zeros((0, 0))
+        self.graphs.adapt_smoothing(x)
+        blocks = [
+            np.sqrt(weights.sum()) * whiten(moments, shares, centred)
+            for moments, shares, weights in zip(
+                self.matrices(x), self.shares, self.weights, strict=True
+            )
+        ]
+        return blocks[0] if len(blocks) == 1 else block_diag(np.zeros((0, 0)), *blocks)
 
     def gmm(self, x: np.ndarray, whitener: np.ndarray) -> Evaluation:
-        errors = whitener @ self._means(x)[0]
-        return _checked(errors @ errors / 2, self._pullback(x, errors @ whitener)[0])
+        nothing = np.zeros(whitener.shape[1])
+        return _checked(*self.graphs.quadratic(x, nothing, whitener, *self.shares))
 
     def jacobian(self, x: np.ndarray, whitener: np.ndarray) -> np.ndarray:
-        return np.reshape([self._pullback(x, row)[0] for row in whitener], (-1, len(x)))
-
-
-def _describe(rv: TensorVariable, value: TensorVariable) -> Likelihood:
-    operands = Operands(*rv.owner.inputs)
-    baseline = np.exp(current_value(operands.log_baseline))
-    counts = np.broadcast_to(rv.owner.op.counts(current_value(value)), baseline.shape)
-    shares = (counts + baseline / baseline.sum()) / (counts.sum() + 1)
-    return Likelihood(
-        str(rv.name), rv.owner.op, counts / current_value(operands.temperature), shares
-    )
+        """Of the whitened means."""
+        rows = [self.graphs.quadratic(x, row, whitener[:0], *self.shares)[1] for row in whitener]
+        return np.reshape(rows, (-1, len(x)))
 
 
 def _checked(value: np.ndarray, gradient: np.ndarray) -> Evaluation:
@@ -107,16 +109,16 @@ def _checked(value: np.ndarray, gradient: np.ndarray) -> Evaluation:
     return np.inf, np.zeros_like(gradient)
 
 
-def _whiten(moments: np.ndarray, likelihood: Likelihood) -> np.ndarray:
-    shares = likelihood.shares
-    centred = (moments - (moments @ shares)[:, None]) * np.sqrt(shares)
+def whiten(moments: np.ndarray, shares: np.ndarray, centred: bool = True) -> np.ndarray:
+    """A root of the inverse covariance under ``shares``, with a row per independent moment."""
+    scaled = (moments - (moments @ shares)[:, None] if centred else moments) * np.sqrt(shares)
     size = np.abs(moments).max(axis=1)
-    units = np.abs(centred).max(axis=1)
+    units = np.abs(scaled).max(axis=1)
     units[units <= RANK_TOLERANCE * size * np.sqrt(shares.max())] = np.inf  # a constant
-    triangle = np.linalg.qr((centred / units[:, None]).T, mode="r")
+    triangle = np.linalg.qr((scaled / units[:, None]).T, mode="r")
     _, spreads, directions = np.linalg.svd(triangle, full_matrices=False)
     kept = spreads > RANK_TOLERANCE * spreads[0]
-    return np.sqrt(likelihood.weights.sum()) * directions[kept] / spreads[kept, None] / units
+    return directions[kept] / spreads[kept, None] / units
 
 
 def all_finite(arrays: Sequence[np.ndarray]) -> bool:

@@ -1,7 +1,8 @@
 """A model's continuous parameters as one unconstrained vector."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-from pymc_momcond.symbolic.evaluation import interpret, with_data_frozen, without_c_compiler
+from pymc_momcond.symbolic.evaluation import interpret, without_c_compiler
 
 
 class Parameters:
@@ -21,61 +22,146 @@ class Parameters:
 
     def __init__(self, model: pm.Model) -> None:
         self.model = model
-        self._point = self._initial_point({}, seed=0)
-        self._slices: dict[Variable, slice] = {}
+        self._default_point = self._point_function({})
+        self._point = self._default_point(0)
+        self.slices: dict[Variable, slice] = {}
         self.size = 0
         for variable in model.continuous_value_vars:
             length = self._point[variable.name].size
-            self._slices[variable] = slice(self.size, self.size + length)
+            self.slices[variable] = slice(self.size, self.size + length)
             self.size += length
         if self.size == 0:
             raise ValueError("The model has no continuous free variable. Give a parameter a prior.")
-        self.initial = self._ravel(self._point)
+
+    @property
+    def initial(self) -> np.ndarray:
+        return self._ravel(self._default_point(0))
+
+    def are_current(self) -> bool:
+        """`pm.set_data` can change a parameter's shape."""
+        now = self._default_point(0)
+        return all(now[name].shape == value.shape for name, value in self._point.items())
 
     def symbol(self) -> TensorVariable:
         return pt.tensor("parameters", dtype="float64", shape=(self.size,))
 
     def in_terms_of(self, vector: TensorVariable, graphs: Sequence[Variable]) -> list[Any]:
-        """Rewrite graphs of the model's value variables as graphs of ``vector`` alone."""
+        """Rewrite graphs of the model's value variables as graphs of ``vector`` and the data."""
         replacements = {}
         for variable in self.model.value_vars:
             value = self._point[variable.name]
-            if variable in self._slices:
-                value = vector[self._slices[variable]].reshape(value.shape).astype(variable.dtype)
+            if variable in self.slices:
+                value = _part(vector, self.slices[variable], value.shape).astype(variable.dtype)
             replacements[variable] = variable.type.filter_variable(value)
-        return with_data_frozen(graph_replace(list(graphs), replacements, strict=False))
+        return graph_replace(list(graphs), replacements, strict=False)
 
     def values(self, vector: np.ndarray) -> dict[str, np.ndarray]:
         """The free variables, on the scale that the user declared."""
-        names = [variable.name for variable in self.model.free_RVs]
-        return dict(zip(names, map(np.array, self._constrain(vector)), strict=True))
+        return self._free(vector)
+
+    def reported(self, vector: np.ndarray, deterministics: bool = True) -> dict[str, np.ndarray]:
+        """The continuous free variables, and then the deterministics."""
+        values = (self._all if deterministics and self.model.deterministics else self._free)(vector)
+        return {name: value for name, value in values.items() if value.dtype.kind == "f"}
+
+    def labels(self, values: Mapping[str, np.ndarray]) -> list[str]:
+        """One for each element, by the model's coords, as ArviZ writes them."""
+        labels = []
+        for name, value in values.items():
+            dims = self.model.named_vars_to_dims.get(name) or [None] * value.ndim
+            axes = [
+                self.model.coords.get(dim) or range(length)
+                for dim, length in zip(dims, value.shape, strict=True)
+            ]
+            elements = (", ".join(map(str, element)) for element in product(*axes))
+            labels += [f"{name}[{element}]" for element in elements] if axes else [name]
+        return labels
 
     def vector(self, values: Mapping[Any, Any], seed: int) -> np.ndarray:
         """The inverse of `values`, for anything that `pm.sample` takes as ``initvals``."""
-        return self._ravel(self._initial_point(values, seed))
+        return self._ravel(self._point_function(values)(seed))
 
+    def draws(self, idata: Any) -> np.ndarray:
+        """The posterior of a result, as chains by draws by the vector."""
+        free = self.model.free_RVs
+        if not hasattr(idata, "posterior"):
+            raise TypeError("`idata` has no posterior. Pass the result of `mc.sample`.")
+        posterior = idata["posterior"]
+        if missing := [rv.name for rv in free if rv.name not in posterior.data_vars]:
+            raise ValueError(
+                f"`idata` has no draws of {missing}. Pass the result of sampling this model, with "
+                "every free variable in `var_names`."
+            )
+        arrays = [posterior[rv.name].transpose("chain", "draw", ...).values for rv in free]
+        for (name, value), array in zip(self.values(self.initial).items(), arrays, strict=True):
+            if array.shape[2:] != value.shape:
+                raise ValueError(
+                    f"`idata` has {name!r} of shape {array.shape[2:]}, but the model's is "
+                    f"{value.shape}. Pass the result of sampling this model."
+                )
+        chains, count = arrays[0].shape[:2]
+        if not self.constrained.any():
+            kept = [array for array in arrays if array.dtype.kind == "f"]
+            return np.concatenate([a.reshape(chains, count, -1) for a in kept], axis=2, dtype=float)
+        flat = [array.reshape(chains * count, *array.shape[2:]) for array in arrays]
+        vectors = [self._unconstrain(*draw)[0] for draw in zip(*flat, strict=True)]
+        return np.reshape(vectors, (chains, count, self.size))
+
+    @cached_property
     def scale_hyperparameters(self) -> np.ndarray:
         """Marks the constrained variables that other variables' priors depend on."""
         model = self.model
         parents = set(ancestors([x for rv in model.free_RVs for x in rv.owner.inputs]))
+        return self.marking(parents) & self.constrained
+
+    @cached_property
+    def constrained(self) -> np.ndarray:
+        return self.marking([rv for rv, to in self.model.rvs_to_transforms.items() if to])
+
+    def marking(self, variables: Container[Variable]) -> np.ndarray:
+        """Marks the elements of the vector that belong to these variables of the model."""
         marked = np.zeros(self.size, bool)
-        for variable, positions in self._slices.items():
-            rv = model.values_to_rvs[variable]
-            marked[positions] = rv in parents and model.rvs_to_transforms[rv] is not None
+        for variable, positions in self.slices.items():
+            marked[positions] = self.model.values_to_rvs[variable] in variables
         return marked
 
     @cached_property
-    def _constrain(self) -> Any:
-        vector, model = self.symbol(), self.model
-        return interpret(
-            [vector], self.in_terms_of(vector, model.replace_rvs_by_values(model.free_RVs))
-        )
+    def _free(self) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+        return self._by_name(self.model.free_RVs)
 
-    def _initial_point(self, overrides: Mapping[Any, Any], seed: int) -> dict[str, np.ndarray]:
+    @cached_property
+    def _all(self) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+        return self._by_name(self.model.free_RVs + self.model.deterministics)
+
+    def _by_name(self, variables: list[Variable]) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+        vector, names = self.symbol(), [variable.name for variable in variables]
+        graphs = self.in_terms_of(vector, self.model.replace_rvs_by_values(variables))
+        function = interpret([vector], graphs)
+        return lambda x: dict(zip(names, map(np.array, function(x)), strict=True))
+
+    @cached_property
+    def _unconstrain(self) -> Callable[..., list[np.ndarray]]:
+        model = self.model
+        given = {rv: rv.type() for rv in model.free_RVs}
+        pieces = []
+        for rv in (model.values_to_rvs[variable] for variable in self.slices):
+            transform = model.rvs_to_transforms[rv]
+            pieces.append((transform.forward(rv, *rv.owner.inputs) if transform else rv).ravel())
+        vector = graph_replace(pt.concatenate(pieces).astype("float64"), given, strict=False)
+        return interpret(list(given.values()), [vector])
+
+    def _point_function(self, overrides: Mapping[Any, Any]) -> Callable[..., dict[str, np.ndarray]]:
         with without_c_compiler(), np.errstate(all="ignore"):
-            return make_initial_point_fn(model=self.model, overrides=dict(overrides))(seed)
+            function = make_initial_point_fn(model=self.model, overrides=dict(overrides))
+        return np.errstate(all="ignore")(function)
 
     def _ravel(self, point: Mapping[str, np.ndarray]) -> np.ndarray:
-        return np.concatenate(
-            [point[variable.name].ravel() for variable in self._slices], dtype=float
-        )
+        return np.concatenate([point[x.name].ravel() for x in self.slices], dtype=float)
+
+
+def _part(vector: TensorVariable, positions: slice, shape: tuple[int, ...]) -> TensorVariable:
+    """With no reshape where none is needed: interpreted graphs pay for every node."""
+    if not shape:
+        return vector[positions.start]
+    part = vector if shape == vector.type.shape else vector[positions]
+    return part if len(shape) == 1 else part.reshape(shape)

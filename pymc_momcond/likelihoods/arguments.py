@@ -21,16 +21,18 @@ def _as_tensor(value: Any, what: str) -> TensorVariable:
 
 def subtract_target(moments: TensorVariable, parts: Sequence[Part], target: Any) -> TensorVariable:
     """``moments`` is moments by rows."""
+    return moments - read_target(parts, target)[:, None]
+
+
+def read_target(parts: Sequence[Part], target: Any) -> TensorVariable:
     if isinstance(target, Mapping):
         if set(target) != {part.key for part in parts}:
             raise ValueError(
                 f"`target` has the keys {list(target)}, but `moments` returns "
                 f"{[part.key for part in parts]}. Give a target for each."
             )
-        goal = pt.concatenate([_vector(target[part.key], len(part.labels)) for part in parts])
-    else:
-        goal = _vector(target, sum(len(part.labels) for part in parts))
-    return moments - goal[:, None]
+        return pt.concatenate([_vector(target[part.key], len(part.labels)) for part in parts])
+    return _vector(target, sum(len(part.labels) for part in parts))
 
 
 def _vector(target: Any, count: int) -> TensorVariable:
@@ -50,10 +52,14 @@ def read_temperature(temperature: Any) -> TensorVariable:
             "`temperature` is a model variable, but a tempered likelihood is not normalised, so "
             "the data cannot inform it. Give a number or `pm.Data`."
         )
-    number = current_value(value)
+    check_temperature(current_value(value))
+    return value
+
+
+def check_temperature(number: np.ndarray) -> float:
     if number.ndim or not 0 < number < np.inf:
         raise ValueError(
             f"`temperature` must be one positive number, not {number}. It divides the "
             "log-likelihood: 1 changes nothing, and more than 1 widens the posterior."
         )
-    return value
+    return float(number)

@@ -16,8 +16,8 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
 from pymc.logprob.abstract import _logprob
 from pymc.printing import str_for_dist
-from pytensor.graph.basic import Variable, equal_computations
-from pytensor.scalar import Cast
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import TensorVariable
 
 from pymc_momcond.compat import draw
@@ -37,6 +37,7 @@ class Operands(NamedTuple):
     observed: TensorVariable
     weights: TensorVariable
     groups: TensorVariable
+    checks: TensorVariable  # the moments at points that only test the tilt; empty if none do
     rng: Variable
 
     @property
@@ -62,11 +63,13 @@ class MomentRV(SymbolicRandomVariable):
         simulate: Callable[[TensorVariable, Operands], tuple[Variable, TensorVariable]],
         parts: Sequence[Part],
         design: Design | None = None,
+        checks: TensorVariable | None = None,
         **attributes: Any,
     ) -> TensorVariable:
         rng = pytensor.shared(np.random.default_rng())
         temperature, design = read_temperature(temperature), design or Design.simple()
-        outer = Operands(moments, log_baseline, temperature, observed, *design, rng)
+        checks = pt.constant(np.zeros((0, 0))) if checks is None else checks
+        outer = Operands(moments, log_baseline, temperature, observed, *design, checks, rng)
         inner = Operands(*(variable.type() for variable in outer))
         probs = tilt(inner.moments, inner.log_baseline).probs
         feasible = probs.sum() > 0
@@ -76,7 +79,7 @@ class MomentRV(SymbolicRandomVariable):
         op = cls(
             inputs=list(inner),
             outputs=[next_rng, draws.astype("float64")],
-            extended_signature=f"(d,k),(k),(),({axes}),(w),(g),[rng]->[rng],({axes})",
+            extended_signature=f"(d,k),(k),(),({axes}),(w),(g),(c,m),[rng]->[rng],({axes})",
         )
         op.labels = tuple(label for part in parts for label in part.labels)
         for name, value in attributes.items():
@@ -92,6 +95,14 @@ class MomentRV(SymbolicRandomVariable):
     def log_probs(self, moments: TensorVariable, log_baseline: TensorVariable) -> TensorVariable:
         """One per column of ``moments``. The log-likelihood is their sum, weighted by `counts`."""
         return tilt(moments, log_baseline).log_probs
+
+    def spread_out(self, probs: np.ndarray) -> np.ndarray:
+        """From a value for each column of the moments to one for each of the user's units."""
+        return probs
+
+    def is_sound(self, operands: Operands) -> TensorVariable | None:
+        """Any test beyond `log_probs` that the tilt must pass, or the logp is ``-inf``."""
+        return None
 
     def log_terms(self, log_probs: Any, value: Any, observed: Any) -> TensorVariable:
         """The pointwise log-likelihood of ``value``. Checks the data as it now stands."""
@@ -109,15 +120,18 @@ def draw_indices(probs: TensorVariable, count: Any, rng: Variable) -> tuple[Vari
     return rng, pt.minimum(pt.searchsorted(reached, uniforms * reached[-1]), probs.shape[0] - 1)
 
 
-def _uncast(variable: Variable) -> Variable:
-    while variable.owner and isinstance(getattr(variable.owner.op, "scalar_op", None), Cast):
-        variable = variable.owner.inputs[0]
-    return variable
-
-
 def is_same_data(value: Variable, observed: Variable) -> bool:
-    """PyMC may have passed the value through ``floatX`` on its way."""
-    return equal_computations([_uncast(value)], [_uncast(observed)])
+    """By what they read and what they hold: PyMC rewrites one graph, and may cast the other."""
+    if value is observed:
+        return True
+    sources = [
+        {leaf for leaf in graph_inputs([graph]) if not isinstance(leaf, Constant)}
+        for graph in (value, observed)
+    ]
+    if sources[0] != sources[1]:
+        return False
+    given, own = current_value(value), current_value(observed)
+    return np.array_equal(given, own.astype(np.result_type(given, np.float32)), equal_nan=True)
 
 
 @_logprob.register(MomentRV)

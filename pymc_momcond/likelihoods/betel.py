@@ -1,5 +1,6 @@
 """The Bayesian exponentially tilted empirical likelihood."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from pytensor.tensor import TensorVariable
 from pymc_momcond.arrays import as_floats
 from pymc_momcond.likelihoods.arguments import subtract_target
 from pymc_momcond.likelihoods.base import MomentLikelihood, MomentRV, Operands, draw_indices
-from pymc_momcond.likelihoods.design import read_design
-from pymc_momcond.symbolic.data import Data
+from pymc_momcond.likelihoods.design import Design, read_design
+from pymc_momcond.symbolic.data import Data, GroupCodes
 from pymc_momcond.symbolic.evaluation import current_value
-from pymc_momcond.symbolic.tracing import MomentFunction, stack, trace
+from pymc_momcond.symbolic.tracing import MomentFunction, Part, stack, trace
 
 
 class BETELRV(MomentRV):
@@ -98,18 +99,36 @@ class BETELLikelihood(MomentLikelihood):
             rows, columns = data.column(None), None
         else:
             read = {key for selection in parts[0].placeholders for key in selection.keys}
+            if groups is None and any(isinstance(key, GroupCodes) for key in read):
+                raise TypeError(
+                    "`moments` mixes the rows of each cluster, so they are not independent. Give "
+                    "the likelihood the same column as `groups`."
+                )
             keys = [key for key in data.names if key in read]
             rows, columns = data.matrix(keys), tuple(data.labels(keys))
         design = read_design(data, rows, weights, groups, block_length)
-        units = design.units()[1] if design.grouped else rows.type.shape[0] or rows.shape[0]
-        return BETELRV.build(
-            design.sum_by_unit(matrix),
-            pt.zeros(units, dtype="float64"),
-            temperature,
-            rows,
-            _resample_rows,
-            parts,
-            design,
-            columns=columns,
-            unit="groups" if design.grouped else "rows",
-        )
+        return tilt_rows(matrix, rows, parts, temperature, design, columns)
+
+
+def tilt_rows(
+    moments: TensorVariable,
+    rows: TensorVariable,
+    parts: Sequence[Part],
+    temperature: Any = 1,
+    design: Design | None = None,
+    columns: tuple[str, ...] | None = None,
+) -> TensorVariable:
+    """``moments`` is moments by rows, with the target subtracted."""
+    design = design or Design.simple()
+    units = design.unit_count if design.grouped else rows.type.shape[0] or rows.shape[0]
+    return BETELRV.build(
+        design.sum_by_unit(moments),
+        pt.zeros(units, dtype="float64"),
+        temperature,
+        rows,
+        _resample_rows,
+        parts,
+        design,
+        columns=columns,
+        unit="groups" if design.grouped else "rows",
+    )

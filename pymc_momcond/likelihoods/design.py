@@ -9,8 +9,8 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_momcond.arrays import as_floats, as_probabilities
-from pymc_momcond.symbolic.data import Data
+from pymc_momcond.arrays import as_probabilities
+from pymc_momcond.symbolic.data import Data, group_codes
 from pymc_momcond.symbolic.evaluation import current_value
 
 
@@ -18,7 +18,7 @@ class Design(NamedTuple):
     """A vector of length zero stands for equal weights, or for a unit in each row."""
 
     weights: TensorVariable
-    groups: TensorVariable  # numeric labels
+    groups: TensorVariable  # the unit of each row, numbered from zero
 
     @classmethod
     def simple(cls) -> "Design":
@@ -32,13 +32,10 @@ class Design(NamedTuple):
     def grouped(self) -> bool:
         return self.groups.type.shape != (0,)
 
-    def units(self) -> tuple[Any, Any]:
-        """The unit of each row, in the order of the sorted labels, and how many there are."""
-        if isinstance(self.groups, pt.TensorConstant):
-            labels, units = np.unique(self.groups.data, return_inverse=True)
-            return units, len(labels)
-        labels = pt.unique(self.groups)
-        return pt.searchsorted(labels, self.groups), labels.shape[0]
+    @property
+    def unit_count(self) -> Any:
+        fixed = isinstance(self.groups, pt.TensorConstant)
+        return int(self.groups.data.max()) + 1 if fixed else self.groups.max() + 1
 
     def sum_by_unit(self, moments: TensorVariable) -> TensorVariable:
         """Moments by rows, target subtracted, to moments by units."""
@@ -46,12 +43,12 @@ class Design(NamedTuple):
             moments = moments * (self.weights / self.weights.mean())
         if not self.grouped:
             return moments
-        units, count = self.units()
-        return pt.zeros((count, moments.type.shape[0]), "float64")[units].inc(moments.T).T
+        sums = pt.zeros((self.unit_count, moments.type.shape[0]), "float64")
+        return sums[self.groups].inc(moments.T).T
 
     def row_probs(self, unit_probs: TensorVariable) -> TensorVariable:
         """The law on the rows that meets the moments, up to a constant."""
-        probs = unit_probs[self.units()[0]] if self.grouped else unit_probs
+        probs = unit_probs[self.groups] if self.grouped else unit_probs
         return probs * self.weights if self.weighted else probs
 
 
@@ -65,7 +62,7 @@ def check_design(weights: np.ndarray, groups: np.ndarray, rows: int, moment_coun
             )
     if len(weights):
         as_probabilities(weights, rows, "`weights`")
-    if 0 < (count := len(np.unique(as_floats(groups, "`groups`")))) <= moment_count:
+    if 0 < (count := len(np.unique(groups))) <= moment_count:
         raise ValueError(
             f"`groups` or `block_length` gives {count} independent units, but {moment_count} "
             f"moments need at least {moment_count + 1}. Use more units, or fewer moments."
@@ -77,14 +74,15 @@ def read_design(
 ) -> Design:
     design = Design.simple()
     if weights is not None:
-        design = design._replace(weights=_numbers(*_beside(data, weights, "`weights`")))
+        design = design._replace(weights=Data(*_beside(data, weights, "`weights`")).column(None))
     if groups is not None and block_length is not None:
         raise TypeError(
             "Give `groups` or `block_length`, not both. For blocks within groups, give `groups` "
             "a label for each block."
         )
     if groups is not None:
-        design = design._replace(groups=_labels(*_beside(data, groups, "`groups`")))
+        codes = group_codes(*_beside(data, groups, "`groups`"))
+        design = design._replace(groups=pt.as_tensor_variable(codes).astype("int64"))
     if block_length is not None:
         design = design._replace(groups=_blocks(data, rows, block_length))
     return design
@@ -104,23 +102,6 @@ def _beside(data: Data, source: Any, argument: str) -> tuple[Any, str]:
         raise ValueError(f"{argument} must be a vector or a column's name, not shape {shape}.")
     data.check_rows(argument, shape, source)
     return source, argument
-
-
-def _numbers(source: Any, argument: str) -> TensorVariable:
-    return Data(source, argument).column(None)
-
-
-def _labels(source: Any, argument: str) -> TensorVariable:
-    if isinstance(source, Variable):
-        _numbers(source, argument)
-        return source
-    codes, _ = pd.factorize(pd.Series(source), sort=True)
-    if (missing := codes < 0).any():
-        raise ValueError(
-            f"{argument} has missing labels: {missing.sum()} in all, the first at position "
-            f"{missing.argmax()}. Label every row, or drop those rows."
-        )
-    return pt.constant(codes, dtype="int64")
 
 
 def _blocks(data: Data, rows: TensorVariable, length: Any) -> TensorVariable:

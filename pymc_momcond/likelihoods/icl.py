@@ -1,22 +1,26 @@
 """The induced conditional likelihood (Definitions 2 and 3)."""
 
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_momcond.arrays import as_floats
 from pymc_momcond.charts import Chart
+from pymc_momcond.charts.cell_means import cell_means
 from pymc_momcond.compat import draw
-from pymc_momcond.likelihoods.arguments import subtract_target
+from pymc_momcond.likelihoods.arguments import read_target
 from pymc_momcond.likelihoods.base import MomentLikelihood, MomentRV, Operands, draw_indices
+from pymc_momcond.likelihoods.betel import tilt_rows
+from pymc_momcond.likelihoods.recipe import Recipe
 from pymc_momcond.ops import CellTerms, DrawWithinCells
 from pymc_momcond.symbolic.data import Data
 from pymc_momcond.symbolic.evaluation import current_value, has_free_inputs, is_constant
-from pymc_momcond.symbolic.tracing import MomentFunction
+from pymc_momcond.symbolic.tracing import MomentFunction, stack
 
 
 def _support(chart: Chart) -> np.ndarray:
@@ -28,19 +32,24 @@ class ICLRV(MomentRV):
     name = "ICL"
     unit = "cells"
     chart: Chart
+    recipe: Recipe
     _print_name = ("ICL", "\\operatorname{ICL}")
 
     def log_terms(self, log_probs: Any, value: Any, observed: Any) -> TensorVariable:
-        cells = None if has_free_inputs(value) else self._cells(current_value(value))
+        cells = None if has_free_inputs(value) else self.cells(current_value(value))
         if not is_constant(value):
             points = value[:, None] if value.ndim == 1 else value
             cells = pt.take(self._positions(), self.chart._baseline.locate(points, pt))
         return CellTerms()(log_probs, cells)
 
     def counts(self, value: np.ndarray) -> np.ndarray:
-        return np.bincount(self._cells(value), minlength=len(_support(self.chart)))
+        return np.bincount(self.cells(value), minlength=len(_support(self.chart)))
 
-    def _cells(self, value: np.ndarray) -> np.ndarray:
+    def spread_out(self, probs: np.ndarray) -> np.ndarray:
+        return np.append(probs, 0.0)[self._positions()[:-1]]
+
+    def cells(self, value: np.ndarray) -> np.ndarray:
+        """Each observation's place in the projection."""
         points = as_floats(value, "`observed`").reshape(len(value), -1)
         return self._positions()[self.chart._assign(points, "`observed`")]
 
@@ -137,29 +146,67 @@ class ICLLikelihood(MomentLikelihood):
             raise TypeError("Give either `observed` (raw values) or `counts` (one per cell).")
         coordinates, columns = chart._coordinates, None
         if counts is None:
-            kind, simulate = ICLRV, _draw_values
             data = Data(observed, "`observed`")
             coordinates, value = coordinates.read(data)
             value = data.column(None) if data.names is None else value
             if coordinates.names and value.ndim == 2:
                 columns = tuple(map(str, coordinates.names))
         else:
-            kind, simulate = ICLCountsRV, _draw_counts
             value = Data(counts, "`counts`").column(None)
-
         means, parts = chart._symbolic_means(moments, params, coordinates)
-        support = _support(chart)
-        if len(support) < len(chart.probs):
-            means = means[:, support]
-        variable = kind.build(
-            subtract_target(means, parts, target),
-            pt.constant(np.log(chart.probs[support]), dtype="float64"),
-            temperature,
-            value,
-            partial(simulate, chart),
-            parts,
-            chart=chart,
-            columns=columns,
-        )
-        variable.owner.op.counts(current_value(value))
-        return variable
+        recipe = Recipe(parts, coordinates, read_target(parts, target))
+        kind = ICLRV if counts is None else ICLCountsRV
+        return _on_chart(kind, chart, means, recipe, temperature, value, columns)
+
+
+def _on_chart(
+    kind: type[ICLRV],
+    chart: Chart,
+    means: TensorVariable,
+    recipe: Recipe,
+    temperature: Any,
+    value: TensorVariable,
+    columns: tuple[str, ...] | None,
+) -> TensorVariable:
+    support = _support(chart)
+    if len(support) < len(chart.probs):
+        means = means[:, support]
+    variable = kind.build(
+        means - recipe.target[:, None],
+        pt.constant(np.log(chart.probs[support]), dtype="float64"),
+        temperature,
+        value,
+        partial(_draw_counts if kind is ICLCountsRV else _draw_values, chart),
+        recipe.parts,
+        chart=chart,
+        recipe=recipe,
+        columns=columns,
+    )
+    variable.owner.op.counts(current_value(value))
+    return variable
+
+
+def on_other_cells(variable: TensorVariable, model: pm.Model, cells: Any) -> TensorVariable:
+    """The same likelihood of the same data, with the chart's baseline cut another way."""
+    op, temperature = variable.owner.op, Operands(*variable.owner.inputs).temperature
+    if isinstance(op, ICLCountsRV):
+        raise ValueError("Counts cannot be cut into other cells. Give `observed` instead.")
+    chart, recipe = op.chart.with_cells(cells), op.recipe.within(model)
+    means = [cell_means(part, chart._baseline, recipe.coordinates) for part in recipe.parts]
+    value = model.rvs_to_values[variable]
+    other = _on_chart(
+        ICLRV, chart, stack(means, recipe.parts), recipe, temperature, value, op.columns
+    )
+    other.name = variable.name
+    return other
+
+
+def has_rows(op: MomentRV) -> TypeGuard[ICLRV]:
+    """Whether this is an ICL likelihood of raw values."""
+    return type(op) is ICLRV
+
+
+def on_rows(variable: TensorVariable, model: pm.Model) -> TensorVariable:
+    """The BETEL likelihood of the same moments and data."""
+    recipe, rows = variable.owner.op.recipe.within(model), model.rvs_to_values[variable]
+    return tilt_rows(recipe.on_rows(rows), rows, recipe.parts)

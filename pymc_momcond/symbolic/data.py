@@ -2,16 +2,40 @@
 
 import difflib
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
+from pytensor.raise_op import Assert
 from pytensor.tensor import TensorVariable
 
 from pymc_momcond.arrays import as_floats
 from pymc_momcond.symbolic.evaluation import current_value, has_parameters
+
+
+@dataclass(frozen=True)
+class GroupCodes:
+    """A key that reads a column of labels as the numbers 0, 1, 2 and so on."""
+
+    name: Hashable
+
+
+def group_codes(labels: Any, what: str) -> Any:
+    """Numbered in sorted order. They follow `pm.Data`, which must then hold numbers."""
+    if isinstance(labels, Variable):
+        Data(labels, what).column(None)
+        known = Assert(f"{what} has missing labels.")(labels, ~pt.isnan(labels).any())
+        return pt.searchsorted(pt.unique(known), known)
+    codes, _ = pd.factorize(pd.Series(labels), sort=True)
+    if (missing := codes < 0).any():
+        raise ValueError(
+            f"{what} has missing labels: {missing.sum()} in all, the first at position "
+            f"{missing.argmax()}. Label every row, or drop those rows."
+        )
+    return codes
 
 
 class Data:
@@ -86,6 +110,8 @@ class Data:
     def raw(self, key: Hashable) -> Any:
         if self.names is None:
             return self._source
+        if isinstance(key, GroupCodes):
+            return group_codes(self.raw(key.name), self.describe(key.name))
         if key not in self.names:
             nearest = difflib.get_close_matches(str(key), [str(name) for name in self.names], 1)
             hint = f"Did you mean {nearest[0]!r}?" if nearest else f"It has {self.names[:30]}."

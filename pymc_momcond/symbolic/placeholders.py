@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorType, TensorVariable
 
 from pymc_momcond.symbolic.data import Data
+from pymc_momcond.symbolic.evaluation import current_value
 
 
 class Columns(Protocol):
@@ -67,3 +68,15 @@ class SymbolicTable:
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._data.names or ())
+
+
+def as_names(names: Any) -> list[Hashable]:
+    """One column's name, or several."""
+    return [names] if isinstance(names, str | int) else list(names)
+
+
+def values_of(table: SymbolicTable, name: Hashable) -> np.ndarray:
+    """A column as it now stands. On a chart there is no data, and every value is 1."""
+    if not isinstance(table, SymbolicTable):
+        raise TypeError("The helpers read columns by name, so `observed` must be a table or dict.")
+    return current_value(table._data.column(name))

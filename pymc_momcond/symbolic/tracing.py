@@ -1,5 +1,6 @@
 """Calls a moment function once on symbolic data, and keeps the graph."""
 
+import traceback
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
-from pymc_momcond.symbolic.data import Data, MissingColumnError
+from pymc_momcond.symbolic.data import Data
 from pymc_momcond.symbolic.evaluation import at_typical_parameters, current_value, interpret
 from pymc_momcond.symbolic.placeholders import Columns, Selection, SymbolicTable
 
@@ -56,40 +57,62 @@ def trace(moments: MomentFunction, params: Sequence[Any], data: Data) -> list[Pa
     try:
         result = moments(symbolic, *params)
     except (TypeError, AttributeError, IndexError, NotImplementedError, ValueError) as error:
-        if not isinstance(error, MissingColumnError) and data.argument not in str(error):
+        if not _is_ours(error):
             error.add_note(_HOW_TO_WRITE)
         raise
 
-    named = isinstance(result, Mapping)
-    outputs = dict(result if named else enumerate(_as_list(result)))
+    outputs, placeholders = read_outputs(result), table._placeholders
+    shapes = _shapes(list(outputs.values()), placeholders, data)
+    for (key, output), shape in zip(outputs.items(), shapes, strict=True):
+        _check_shape(key, output, shape, data.row_count)
+    labels = label_outputs(result, table, [(*shape, 1)[1] for shape in shapes])
+    return [
+        Part(key, (x[None, :] if x.ndim == 1 else x.T).astype("float64"), names, placeholders)
+        for (key, x), names in zip(outputs.items(), labels, strict=True)
+    ]
+
+
+def _is_ours(error: Exception) -> bool:
+    """Our own messages already give the remedy."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals["__name__"].startswith("pymc_momcond") and not isinstance(
+        error, AttributeError
+    )
+
+
+def read_outputs(result: Any) -> dict[Hashable, TensorVariable]:
+    """What a moment function returned, by key or position."""
+    listed = result if isinstance(result, list | tuple) else [result]
+    outputs = dict(result if isinstance(result, Mapping) else enumerate(listed))
     if not outputs:
         raise ValueError("`moments` returned no moments.")
     for key, output in outputs.items():
         _check_output(key, output)
+    return outputs
 
-    placeholders = table._placeholders
-    shapes = _shapes(list(outputs.values()), placeholders, data)
-    parts: list[Part] = []
-    for (key, output), shape in zip(outputs.items(), shapes, strict=True):
-        _check_shape(key, output, shape, data.row_count)
-        width = 1 if output.ndim == 1 else shape[1]
-        columns = _column_names(output, placeholders, data, width)
-        if named:
-            positions = columns or range(width)
-            labels = [f"{key}"] if output.ndim == 1 else [f"{key}[{at}]" for at in positions]
+
+def label_outputs(
+    result: Any, table: Any, widths: Sequence[int] | None = None
+) -> list[tuple[str, ...]]:
+    """A label for each moment of each output. By default their widths must be static."""
+    labels: list[tuple[str, ...]] = []
+    for position, (key, output) in enumerate(read_outputs(result).items()):
+        width = widths[position] if widths else (*output.type.shape, 1)[1]
+        if width is None:
+            raise ValueError(
+                f"Output {key!r} of `moments` has a width that is not known until it runs. State "
+                "it with `pt.specify_shape`, or return a vector for each moment."
+            )
+        columns = _column_names(output, table, width)
+        if not isinstance(result, Mapping):
+            before = sum(map(len, labels))
+            notes = [f" ({column})" for column in columns] or [""] * width
+            labels.append(tuple(f"moment {at}{note}" for at, note in enumerate(notes, before)))
+        elif output.ndim == 1:
+            labels.append((str(key),))
         else:
-            before = sum(len(part.labels) for part in parts)
-            labels = [
-                f"moment {before + at}" + (f" ({columns[at]})" if columns else "")
-                for at in range(width)
-            ]
-        graph = output[None, :] if output.ndim == 1 else output.T
-        parts.append(Part(key, graph.astype("float64"), tuple(labels), placeholders))
-    return parts
-
-
-def _as_list(result: Any) -> list[Any]:
-    return list(result) if isinstance(result, list | tuple) else [result]
+            labels.append(tuple(f"{key}[{at}]" for at in columns or range(width)))
+    return labels
 
 
 def _check_output(key: Hashable, output: Any) -> None:
@@ -144,19 +167,19 @@ def _check_shape(key: Hashable, output: TensorVariable, shape: tuple[int, ...], 
         )
 
 
-def _column_names(
-    output: TensorVariable, placeholders: Mapping[Selection, TensorVariable], data: Data, width: int
-) -> list[str]:
+def _column_names(output: TensorVariable, table: Any, width: int) -> list[str]:
     """The columns that ``output`` is an elementwise function of, as in ``data[names] * error``."""
 
     def operands(variable: Variable) -> list[Variable]:
         node = variable.owner
         return node.inputs if node and isinstance(node.op, Elemwise) else []
 
+    if not isinstance(table, SymbolicTable):
+        return []
     reached = set(walk([output], operands))
     matches = [
-        data.labels(selection.keys)
-        for selection, variable in placeholders.items()
+        table._data.labels(selection.keys)
+        for selection, variable in table._placeholders.items()
         if selection.stacked and variable in reached and variable.type.shape[1] == width
     ]
     return matches[0] if len(matches) == 1 else []

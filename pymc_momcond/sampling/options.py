@@ -38,7 +38,9 @@ class Options:
     quiet: bool = False
     discard_tuned_samples: bool = True
     compute_convergence_checks: bool = True
+    moment_checks: bool = True
     log_likelihood: Any = False
+    sampler_named: bool = False
     nuts: dict[str, Any] = field(default_factory=dict)
     native: dict[str, Any] = field(default_factory=dict)
 
@@ -51,7 +53,12 @@ class Options:
 
 def read_options(keywords: dict[str, Any]) -> Options:
     rest = dict(keywords)
-    own = {item.name for item in fields(Options)} - {"nuts", "native", "log_likelihood"}
+    own = {item.name for item in fields(Options)} - {
+        "nuts",
+        "native",
+        "log_likelihood",
+        "sampler_named",
+    }
     options = Options(**{name: rest.pop(name) for name in own & set(rest)})
     model = options.model = pm.modelcontext(options.model)
     if options.chains is None:
@@ -123,6 +130,7 @@ def _choose_sampler(options: Options, compile_kwargs: dict[str, Any]) -> None:
             f"`nuts_sampler={sampler!r}` cannot honour {', '.join(obstacles)}. Use "
             '`nuts_sampler="pymc"`.'
         )
+    options.sampler_named = options.nuts_sampler is not None
     options.nuts_sampler = "pymc" if obstacles else sampler
     if options.nuts_sampler == "pymc" and compile_kwargs:
         options.native["compile_kwargs"] = compile_kwargs
@@ -130,3 +138,16 @@ def _choose_sampler(options: Options, compile_kwargs: dict[str, Any]) -> None:
         raise ValueError("The log-likelihood needs `return_inferencedata=True`.")
     if options.nuts and "step" in options.native:
         raise ValueError(f"With `step`, give {sorted(options.nuts)} to the step method itself.")
+
+
+def allow_for_jumps(options: Options) -> None:
+    """NUTS sees no gradient in an indicator, so only a ``step`` of the user's own is honoured."""
+    asked = [f"`{name}`" for name in (*options.nuts, *options.native.keys() & {"init"})]
+    if options.sampler_named and options.nuts_sampler != "pymc":
+        asked.append(f"`nuts_sampler={options.nuts_sampler!r}`")
+    if asked:
+        raise ValueError(
+            "The moments jump as the parameters move, so NUTS has no gradient to follow and a "
+            f"slice sampler takes its place. That cannot honour {', '.join(asked)}. Leave it out."
+        )
+    options.nuts_sampler = "pymc"

@@ -11,15 +11,15 @@ import pymc as pm
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 
 from pymc_momcond.compat import labelled_dataset
-from pymc_momcond.inference.starts import Starts
-from pymc_momcond.symbolic.evaluation import current_value
+from pymc_momcond.sampling.starts import Starts
+from pymc_momcond.symbolic.evaluation import current_value, with_data_frozen
 
 COORDINATES = "momcond_whitened"
 
 
 def whitened_model(starts: Starts, var_names: Any) -> pm.Model:
     """The user's variables are deterministics of it, so the samplers store and label them."""
-    parameters, mode = starts.parameters, starts.modes[0]
+    parameters, mode = starts.objectives.parameters, starts.modes[0]
     model = parameters.model
     kept = [
         variable
@@ -31,7 +31,7 @@ def whitened_model(starts: Starts, var_names: Any) -> pm.Model:
         for dim, length in model.dim_lengths.items():
             whitened.add_coord(dim, model.coords[dim], length=int(current_value(length)))
         vector = mode.point + mode.root @ pm.Flat(COORDINATES, shape=parameters.size)
-        logp, *values = parameters.in_terms_of(vector, graphs)
+        logp, *values = with_data_frozen(parameters.in_terms_of(vector, graphs))
         pm.Potential(f"{COORDINATES}_logp", logp)
         for variable, value in zip(kept, values, strict=True):
             pm.Deterministic(variable.name, value, dims=model.named_vars_to_dims.get(variable.name))

@@ -11,9 +11,10 @@ from pymc.step_methods.hmc.quadpotential import QuadPotentialFullAdapt
 from threadpoolctl import threadpool_limits
 
 from pymc_momcond.compat import sampler_options
-from pymc_momcond.inference.options import Options
-from pymc_momcond.inference.starts import Starts
-from pymc_momcond.inference.whitened import (
+from pymc_momcond.sampling.elliptical_slice import EllipticalSlice
+from pymc_momcond.sampling.options import Options
+from pymc_momcond.sampling.starts import Starts
+from pymc_momcond.sampling.whitened import (
     COORDINATES,
     as_result_of,
     whitened_model,
@@ -110,6 +111,14 @@ def run_pymc(draws: int, starts: Starts, options: Options, seed: int) -> Any:
     model, mode, keywords = options.model, starts.modes[0], dict(options.native)
     if "step" in keywords or "init" in keywords:
         keywords.update({"nuts": options.nuts} if options.nuts else {})
+    elif starts.jumps:
+        keywords["step"] = EllipticalSlice(
+            model.continuous_value_vars,
+            mode=mode,
+            model=model,
+            rng=seed,
+            compile_kwargs=keywords.get("compile_kwargs", {"mode": "NUMBA"}),
+        )
     else:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "QuadPotentialFullAdapt is an experimental")

@@ -9,16 +9,18 @@ from pymc.initial_point import convert_str_to_rv_dict
 from pymc.util import get_random_generator
 
 from pymc_momcond.errors import InfeasibleError
-from pymc_momcond.inference.modes import Mode, explain_failure, find_modes
+from pymc_momcond.inference.graphs import graphs_of
+from pymc_momcond.inference.modes import Mode, explain_failure
 from pymc_momcond.inference.objectives import Objectives
-from pymc_momcond.inference.parameters import Parameters
+from pymc_momcond.inference.search import locate
 
 _OVERDISPERSION = 1.5
 
 
 class Starts(NamedTuple):
-    parameters: Parameters
+    objectives: Objectives
     modes: list[Mode]
+    jumps: bool
     points: list[np.ndarray]
     values: list[dict[str, Any]]  # the same points, as `pm.sample` takes them
 
@@ -30,10 +32,11 @@ def find_starts(
     if not isinstance(chains, int | np.integer) or chains < 1:
         raise ValueError(f"`chains` must be a positive whole number, not {chains!r}.")
     overrides = _by_chain(model, given, chains)
-    objectives = Objectives(parameters := Parameters(model))
+    objectives = Objectives(graphs_of(model))
+    parameters = objectives.parameters
     seeds = rng.integers(2**30, size=chains).tolist()
     hints = [parameters.vector(overrides[0], seeds[0])] if overrides[0] else []
-    modes = find_modes(objectives, hints)
+    modes, jumps = locate(objectives, hints)
 
     points, values = [], []
     for chain, (override, seed) in enumerate(zip(overrides, seeds, strict=True)):
@@ -41,14 +44,14 @@ def find_starts(
         start = {**parameters.values(point), **override}
         if override:
             point = parameters.vector(start, seed)
-            if not np.isfinite(objectives.posterior(point)[0]):
+            if not np.isfinite(objectives.log_density(point)):
                 raise InfeasibleError(
                     f"The posterior is zero at the `initvals` of chain {chain}. Leave them out, "
                     f"and the search will choose. {explain_failure(objectives, point)}"
                 )
         points.append(point)
         values.append(start)
-    return Starts(parameters, modes, points, values)
+    return Starts(objectives, modes, jumps, points, values)
 
 
 def _by_chain(model: pm.Model, given: Any, chains: int) -> list[dict[str, Any]]:
@@ -68,7 +71,7 @@ def _near(mode: Mode, objectives: Objectives, rng: np.random.Generator) -> np.nd
     normal = _OVERDISPERSION * rng.normal(size=len(mode.point))
     for _ in range(60):
         point = mode.point + mode.root @ normal
-        drop, expected = objectives.posterior(point)[0] + mode.height, normal @ normal / 2
+        drop, expected = mode.height - objectives.log_density(point), normal @ normal / 2
         # Too small a drop means a plateau, on which a chain can drift away from the mode.
         if expected / 2 - 1 <= drop <= 2 * expected + 1:
             return point

@@ -1,0 +1,77 @@
+"""Checks that the moments agree with each other, and that the posterior's spread is honest."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from pymc_momcond.assessment.report import Finding
+from pymc_momcond.estimation.declared import Declared
+from pymc_momcond.estimation.expansion import Expansion
+
+_REJECTED = 1e-3
+_TOLERATED_LOG_RATIO = np.log(1.25)
+
+
+def check_conflict(expansion: Expansion) -> Iterator[Finding]:
+    test = expansion.overidentification
+    if not test.df:
+        return
+    scores = pd.Series(expansion.conflicts, expansion.objectives.moment_labels(), name="z")
+    sizes = scores.abs()
+    suspects = sizes.index[sizes >= 0.99 * sizes.max()]
+    blame = "The worst is" if len(suspects) == 1 else "It cannot tell which is at fault of"
+    blame = f" {blame} {', '.join(suspects[:8])} (z = {sizes.max():.2g})." * (test.p_value < 0.05)
+    on_chart = not all(L.op.baseline_is_data for L in expansion.objectives.likelihoods)
+    yield Finding(
+        "overidentification",
+        test.p_value,
+        f"The test that all the moments hold gives J = {test.statistic:.3g} on {test.df} df, "
+        f"p = {test.p_value:.2g}.{blame}",
+        "No parameter meets them all, so the posterior is of a compromise. Drop a moment, or let "
+        f"it fail with `mc.moments.with_slack`.{' The baseline may be at fault too.' * on_chart}",
+        test.p_value < _REJECTED,
+        scores,
+    )
+
+
+def check_spread(declared: Declared, temperature: float) -> Iterator[Finding]:
+    """Of the likelihood alone, because a prior may rightly narrow the posterior."""
+    expansion = declared.expansion
+    if not expansion.scores:
+        return
+    table = pd.DataFrame(
+        {
+            "likelihood_sd": declared.sd(temperature * expansion.spread),
+            "sandwich_se": declared.sd(expansion.sandwich),
+        },
+        declared.labels,
+    )
+    ratios = table["ratio"] = table["likelihood_sd"] / table["sandwich_se"]
+    fourth = sum(
+        counts @ (influence @ declared.slopes.T) ** 4
+        for influence, counts in zip(
+            expansion.influences, expansion.objectives.weights, strict=True
+        )
+    )
+    noise = np.sqrt(fourth) / table["sandwich_se"] ** 2 / 2  # of the log of the sandwich
+    tempered, untempered = np.log(ratios), np.log(ratios / np.sqrt(temperature))
+    # A temperature that the user chose may mend a mismatch, but is never itself the fault.
+    mismatch = np.minimum(tempered.abs(), untempered.abs()) * (tempered * untempered > 0)
+    excess = mismatch - _TOLERATED_LOG_RATIO - 2 * noise
+    if excess.isna().all():
+        return
+    worst = excess.idxmax() if excess.max() > 0 else tempered.abs().idxmax()
+    on_data = all(L.op.baseline_is_data for L in expansion.objectives.likelihoods)
+    cause = "The moments do not all hold" if on_data else "The spread follows the baseline's"
+    advice = "Set" if on_data else "Unless the baseline also biases the estimate, set"
+    yield Finding(
+        "spread_ratio",
+        ratios[worst],
+        f"The likelihood's spread for {worst} is {ratios[worst]:.2f} times the estimator's "
+        "sandwich standard error.",
+        f"{cause}, so the intervals are too {'narrow' if ratios[worst] < 1 else 'wide'}. {advice} "
+        f"`temperature={expansion.matching_temperature:.2g}`, or report the errors of `mc.fit`.",
+        excess.max() > 0,
+        table,
+    )

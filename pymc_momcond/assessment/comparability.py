@@ -1,0 +1,74 @@
+"""What a marginal likelihood is the probability of, and so which ones can be compared."""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_momcond.inference.graphs import Likelihood
+from pymc_momcond.inference.objectives import Objectives
+from pymc_momcond.likelihoods.icl import ICLRV
+from pymc_momcond.symbolic.evaluation import current_value
+
+
+class Scored(NamedTuple):
+    """One likelihood. Data appear as digests that the order of the rows does not change."""
+
+    kind: str
+    columns: dict[str, str]
+    temperature: float = 1.0
+    measure: str = ""  # the chart, baseline or design that the values are relative to
+    moment_count: int | None = None  # where it must match
+
+
+def _digest(*arrays: np.ndarray) -> str:
+    return hashlib.sha256(b"".join((array + 0.0).tobytes() for array in arrays)).hexdigest()
+
+
+def describe(objectives: Objectives, point: np.ndarray) -> list[Scored]:
+    model = objectives.parameters.model
+    scored = list(map(_of_moments, objectives.likelihoods, objectives.ranks(point)))
+    for rv in model.observed_RVs:
+        if rv not in objectives.graphs.variables:
+            values = np.sort(current_value(model.rvs_to_values[rv]), axis=None)
+            scored.append(Scored("ordinary", {"": _digest(values)}))
+    return sorted(scored, key=lambda entry: entry.kind)
+
+
+def _of_moments(likelihood: Likelihood, rank: int) -> Scored:
+    op, temperature = likelihood.op, likelihood.temperature
+    if isinstance(op, ICLRV):
+        counts = {"": _digest(op.spread_out(likelihood.counts))}
+        return Scored(op.name, counts, temperature, _digest(op.chart.bounds))
+    table = np.sort(likelihood.observed.reshape(len(likelihood.observed), -1), axis=0).T
+    columns = dict(zip(op.columns or map(str, range(len(table))), map(_digest, table), strict=True))
+    if not op.baseline_is_data:
+        return Scored(op.name, columns, temperature, _digest(np.sort(likelihood.log_baseline)))
+    weights, groups = likelihood.design
+    shares = np.sort(weights / weights.max(initial=1e-300)).round(9)
+    sizes = np.sort(np.unique(groups, return_counts=True)[1])
+    return Scored(op.name, columns, temperature, _digest(shares, sizes), rank)
+
+
+def mismatch(ours: list[Scored], theirs: list[Scored]) -> str | None:
+    """Why two models' marginal likelihoods cannot be compared, and the remedy."""
+    if [entry.kind for entry in ours] != [entry.kind for entry in theirs]:
+        return "they use different kinds of likelihood. Use the same kinds in both."
+    for one, other in zip(ours, theirs, strict=True):
+        if one.kind == "ICL" and one.measure != other.measure:
+            return "they use different charts, and so score different events. Use one chart."
+        named = one.columns.keys() & other.columns.keys()
+        shared = set(one.columns.values()) & set(other.columns.values())
+        if not shared or any(one.columns[name] != other.columns[name] for name in named):
+            return "they are on different data. Fit both to the same rows."
+        if one.measure != other.measure:
+            return "their `weights`, `groups` or baselines differ. Use the same in both."
+        if one.temperature != other.temperature:
+            return "their temperatures differ. Use the same in both."
+        if one.moment_count != other.moment_count:
+            return (
+                f"they have different numbers of moments, {one.moment_count} and "
+                f"{other.moment_count}. Give both every moment, and let those that a model doubts "
+                "fail through slack parameters, with `mc.moments.with_slack`."
+            )
+    return None

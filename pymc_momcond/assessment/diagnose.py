@@ -1,0 +1,86 @@
+"""`diagnose`, and the part of it that `sample` runs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_momcond.assessment.calibration_checks import check_conflict, check_spread
+from pymc_momcond.assessment.chart_checks import check_chart
+from pymc_momcond.assessment.draws import read_draws
+from pymc_momcond.assessment.identification_checks import (
+    check_identified,
+    check_plateau,
+    check_prior,
+)
+from pymc_momcond.assessment.report import TITLES, Diagnosis, Finding
+from pymc_momcond.assessment.sampling_checks import EXAMINED_DRAWS, check_draws
+from pymc_momcond.assessment.tilt_checks import check_tilt, check_units
+from pymc_momcond.errors import InfeasibleError
+from pymc_momcond.estimation.declared import declare
+from pymc_momcond.estimation.maximum import maximise, unsuited
+from pymc_momcond.inference.graphs import graphs_of
+from pymc_momcond.inference.objectives import Objectives
+
+# Sorted rows, coarse cells and small samples can be harmless, so only the report mentions them.
+_ONLY_REPORTED = {"autocorrelation", "variance_kept", "units_per_moment"}
+
+
+def diagnose(idata: Any, model: pm.Model | None = None, *, progressbar: bool = True) -> Diagnosis:
+    """Measure each known way in which the method can mislead, and name the remedy.
+
+    It complements ArviZ's diagnostics, which say whether the sampler explored the posterior.
+
+    Parameters
+    ----------
+    idata
+        Draws of every free variable of ``model``, from any sampler or from a file.
+    model
+        The model with the data that was sampled. By default, the one in context.
+    progressbar
+        Whether to show one if the checks take more than a few seconds.
+    """
+    graphs = graphs_of(model)
+    if reason := unsuited(graphs):
+        raise ValueError(reason)
+    objectives = Objectives(graphs)
+    draws = read_draws(idata, objectives)
+    with np.errstate(all="ignore"):
+        findings = [
+            *check_draws(objectives, draws, progressbar),
+            *check_tilt(objectives, draws.thinned(EXAMINED_DRAWS)),
+            *_check_likelihood(objectives, draws.central, draws.pooled),
+        ]
+    by_name = {finding.name: finding for finding in findings}
+    return Diagnosis({name: by_name[name] for name in TITLES if name in by_name})
+
+
+@np.errstate(all="ignore")
+def risks_at(objectives: Objectives, mode: np.ndarray) -> list[Finding]:
+    """What can be seen from the posterior's mode, before any draw is made."""
+    if unsuited(objectives.graphs):
+        return []
+    findings = *check_tilt(objectives, mode[None]), *_check_likelihood(objectives, mode, mode[None])
+    return [
+        finding for finding in findings if finding.at_risk and finding.name not in _ONLY_REPORTED
+    ]
+
+
+def _check_likelihood(
+    posterior: Objectives, start: np.ndarray, points: np.ndarray
+) -> Iterator[Finding]:
+    try:
+        expansion = maximise(posterior.graphs, start).expansion
+    except InfeasibleError:
+        return
+    objectives, declared = expansion.objectives, declare(expansion, deterministics=False)
+    yield from check_conflict(expansion)
+    yield from check_identified(declared)
+    yield from check_units(expansion)
+    if expansion.regular and len(expansion.hessian):
+        temperature = sum(map(np.sum, objectives.weights)) / sum(map(np.sum, posterior.weights))
+        yield from check_chart(declared, temperature)
+        yield from check_spread(declared, temperature)
+        yield from check_plateau(declared, posterior)
+        yield from check_prior(declared, temperature, points)

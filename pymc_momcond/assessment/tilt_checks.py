@@ -1,0 +1,81 @@
+"""Checks of the rows that a likelihood tilts: how many count, and whether they are independent."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from pymc_momcond.assessment.report import Finding
+from pymc_momcond.estimation.expansion import Expansion
+from pymc_momcond.inference.objectives import Objectives
+
+_DOMINANT = 5
+
+
+def check_tilt(objectives: Objectives, points: np.ndarray) -> Iterator[Finding]:
+    """Of the likelihood whose tilt is furthest from its baseline, over ``points``."""
+    baselines = [softmax(log_baseline) + 1e-300 for log_baseline in objectives.log_baselines]
+    squares, shares = [np.zeros_like(baseline) for baseline in baselines], []
+    for tilts in map(objectives.probs, points):
+        if all(probs.any() for probs in tilts):
+            terms = [p * p / q for p, q in zip(tilts, baselines, strict=True)]
+            squares = [total + term for total, term in zip(squares, terms, strict=True)]
+            shares.append([1 / term.sum() for term in terms])
+    if not shares:
+        return
+    on_data = [L.op.baseline_is_data for L in objectives.likelihoods]
+    share = np.median(shares, axis=0)
+    worst = np.lexsort([share, np.logical_not(on_data)])[0]
+    likelihood, size = objectives.likelihoods[worst], len(baselines[worst])
+    ratios = np.sqrt(squares[worst] / len(shares) / baselines[worst])
+    dominant = pd.Series(likelihood.op.spread_out(ratios), name="ratio").nlargest(_DOMINANT)
+    unit = likelihood.op.unit
+    yield Finding(
+        "tilt_ess",
+        share[worst] * size,
+        f"The tilt of {likelihood.name!r} is worth {share[worst] * size:.4g} of its {size} {unit}. "
+        f"Those at positions {', '.join(map(str, dominant.index))} weigh most, up to "
+        f"{dominant.max():.3g} times their baseline weight.",
+        f"A few {unit} carry the answer. Check them for errors, and check that the moments and the "
+        "priors can hold in these data.",
+        on_data[worst] and share[worst] < 0.25,
+        dominant,
+    )
+
+
+def check_units(expansion: Expansion) -> Iterator[Finding]:
+    objectives = expansion.objectives
+    tilted = [
+        (len(L.counts) / max(1, rank), L)
+        for L, rank in zip(objectives.likelihoods, objectives.ranks(expansion.point), strict=True)
+        if L.op.baseline_is_data
+    ]
+    if tilted:
+        ratio, likelihood = min(tilted, key=lambda pair: pair[0])
+        yield Finding(
+            "units_per_moment",
+            ratio,
+            f"{likelihood.name!r} has {ratio:.3g} independent {likelihood.op.unit} per moment.",
+            "With fewer than about 10, the intervals tend to be too narrow. Use fewer moments, for "
+            "example by partialling out controls.",
+            ratio < 10,
+        )
+    if not expansion.regular or not len(expansion.hessian):
+        return
+    serial = [
+        (((rows[1:] * rows[:-1]).sum(axis=0) / ((rows**2).sum(axis=0) + 1e-300)).max(), L)
+        for L, rows in zip(objectives.likelihoods, expansion.influences, strict=False)
+        if L.op.baseline_is_data
+    ]
+    if serial:
+        correlation, likelihood = max(serial, key=lambda pair: pair[0])
+        yield Finding(
+            "autocorrelation",
+            correlation,
+            f"Neighbouring {likelihood.op.unit} of {likelihood.name!r} pull the estimate the same "
+            f"way with a correlation of up to {correlation:.2f}.",
+            "If that comes from clusters or from time, and not from sorting, the intervals are too "
+            "narrow: give `groups` or a longer `block_length`.",
+            correlation > max(0.1, 4 / np.sqrt(len(likelihood.counts))),
+        )

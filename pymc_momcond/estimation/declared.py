@@ -1,0 +1,83 @@
+"""Carries an expansion over to the scale that the user declared, by the delta method."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+
+from pymc_momcond.estimation.expansion import Expansion
+
+_MOVED = 1e-5  # the share of an element's slope that may lie where the moments say nothing
+
+
+@dataclass(frozen=True, eq=False)
+class Declared:
+    """The elements of the free variables, and then of the deterministics, as one vector."""
+
+    expansion: Expansion
+    values: dict[str, np.ndarray]
+    labels: list[str]
+    free: np.ndarray  # marks the elements of free variables
+    jacobian: np.ndarray  # elements by coordinates
+
+    @cached_property
+    def identified(self) -> np.ndarray:
+        scaled = self.jacobian * self.expansion.scales
+        stray = np.linalg.norm(scaled @ self.expansion.null, axis=1)
+        return stray <= _MOVED * np.linalg.norm(scaled, axis=1)
+
+    @cached_property
+    def slopes(self) -> np.ndarray:
+        """Elements by directions of the basis. NaN for those that are not identified."""
+        return np.where(self.identified[:, None], self.jacobian @ self.expansion.basis, np.nan)
+
+    def sd(self, covariance: np.ndarray) -> np.ndarray:
+        variances = (self.slopes @ covariance * self.slopes).sum(axis=1)
+        return np.where(self.identified, np.sqrt(np.abs(variances)), np.nan)
+
+    def by_name(self, elements: np.ndarray) -> dict[str, np.ndarray]:
+        pieces = np.split(elements, np.cumsum([value.size for value in self.values.values()]))
+        return {
+            name: piece.reshape(value.shape)[()]
+            for (name, value), piece in zip(self.values.items(), pieces, strict=False)
+        }
+
+    def covariance(self, along_basis: np.ndarray) -> pd.DataFrame:
+        slopes = self.slopes[self.free]
+        return self._frame(slopes @ along_basis @ slopes.T)
+
+    def precision(self, along_basis: np.ndarray) -> pd.DataFrame:
+        """Zero along any direction that is not identified."""
+        expansion, jacobian = self.expansion, self.jacobian[self.free]
+        to_basis = expansion.to_basis * expansion.scales
+        units = np.linalg.norm(jacobian * expansion.scales, axis=1)
+        inverse = to_basis @ np.linalg.pinv(jacobian * expansion.scales / units[:, None]) / units
+        return self._frame(inverse.T @ along_basis @ inverse)
+
+    def _frame(self, matrix: np.ndarray) -> pd.DataFrame:
+        labels = self.labels[: len(matrix)]
+        return pd.DataFrame(matrix, labels, labels)
+
+
+def flatten(values: Mapping[str, np.ndarray]) -> np.ndarray:
+    return np.concatenate([value.ravel() for value in values.values()], dtype=float)
+
+
+def declare(expansion: Expansion, deterministics: bool = True) -> Declared:
+    parameters, point = expansion.objectives.parameters, expansion.point
+    report = partial(parameters.reported, deterministics=deterministics)
+    values = report(point)
+    single = any(value.dtype == np.float32 for value in values.values())
+    relative = 1e-2 if single else 1e-4
+    sizes = np.abs(point)
+    steps = relative * np.clip(expansion.scales, relative * sizes, np.maximum(1.0, sizes))
+    columns = []
+    for index, move in enumerate(np.diag(steps)):
+        ahead, behind = point + move, point - move
+        rise = flatten(report(ahead)) - flatten(report(behind))
+        columns.append(rise / (ahead - behind)[index])
+    names = {variable.name for variable in parameters.model.free_RVs}
+    free = np.repeat([name in names for name in values], [x.size for x in values.values()])
+    return Declared(expansion, values, parameters.labels(values), free, np.column_stack(columns))

@@ -1,0 +1,181 @@
+"""The likelihood to second order about its maximum, and the sandwich that follows (section 7.1).
+
+Derivatives are taken along ``basis``, whose columns are steps of about one standard error in the
+directions that the moments identify. So no difference depends on the parameters' units.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from pymc_momcond.inference.objectives import Objectives
+
+_STEP = 1e-3  # in standard errors
+_RANK_TOLERANCE = 1e-10
+_SETTLED = 1e-2  # the Newton step that may be left, in standard errors
+
+
+class Overidentification(NamedTuple):
+    """Hansen's J test that the moments hold. With no spare moment, the p-value is NaN."""
+
+    statistic: float
+    df: int
+    p_value: float
+
+
+class Scores(NamedTuple):
+    """One likelihood's slopes along the basis, as rows or cells by directions."""
+
+    probs: np.ndarray  # the tilt at the maximum
+    of_log_probs: np.ndarray
+    influence: np.ndarray  # the same, allowing for each row's effect on the baseline
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    objectives: Objectives
+    point: np.ndarray
+    log_likelihood: float
+    scales: np.ndarray  # each coordinate's standard error with the others held fixed, or 1
+    basis: np.ndarray
+    null: np.ndarray  # orthonormal in units of `scales`: the directions that are not identified
+    whitener: np.ndarray
+    errors: np.ndarray  # the whitened means of the moments
+    fitted: np.ndarray  # their slopes along the basis, which are orthonormal
+    hessian: np.ndarray  # of minus the log-likelihood; NaN if the maximum is not regular
+    gradient: np.ndarray
+    scores: list[Scores]  # none if the moments jump
+
+    @property
+    def regular(self) -> bool:
+        return bool(np.isfinite(self.hessian).all())
+
+    @cached_property
+    def to_basis(self) -> np.ndarray:
+        """Maps a move of the parameters to steps along the basis."""
+        orthogonal = self.basis / self.scales[:, None]
+        return (orthogonal / (orthogonal**2).sum(axis=0)).T / self.scales
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """The covariance along the basis that the likelihood's own curvature implies."""
+        return np.linalg.inv(self.hessian) if self.regular else self.hessian
+
+    @cached_property
+    def influences(self) -> list[np.ndarray]:
+        """How far one observation in each row or cell moves the estimate along the basis."""
+        return [
+            (scores.influence - counts @ scores.influence / counts.sum()) @ self.spread
+            for scores, counts in zip(self.scores, self.objectives.weights, strict=False)
+        ]
+
+    @cached_property
+    def sandwich(self) -> np.ndarray:
+        pairs = zip(self.influences, self.objectives.weights, strict=False)
+        terms = [(influence.T * counts) @ influence for influence, counts in pairs]
+        return np.sum(terms, axis=0) if terms else self.spread
+
+    @property
+    def matching_temperature(self) -> float:
+        return float(np.trace(self.hessian @ self.sandwich) / max(1, len(self.hessian)))
+
+    @cached_property
+    def information(self) -> np.ndarray:
+        """Equation (20), times the number of observations."""
+        terms = [
+            counts.sum() * (scores.of_log_probs.T * scores.probs) @ scores.of_log_probs
+            for scores, counts in zip(self.scores, self.objectives.weights, strict=False)
+        ]
+        return np.sum(terms, axis=0) if terms else self.hessian
+
+    @cached_property
+    def overidentification(self) -> Overidentification:
+        spare = self.fitted.shape[0] - self.fitted.shape[1]
+        if spare == 0:
+            return Overidentification(0.0, 0, np.nan)
+        statistic = float(np.sum(self._unexplained(self.errors) ** 2))
+        return Overidentification(statistic, spare, float(stats.chi2.sf(statistic, spare)))
+
+    @cached_property
+    def conflicts(self) -> np.ndarray:
+        """For each moment, the z-score of letting it alone fail. NaN if no other can check it."""
+        free = self._unexplained(self.whitener)
+        lengths = np.linalg.norm(free, axis=0)
+        testable = lengths > 1e-6 * np.linalg.norm(self.whitener, axis=0)
+        return self.errors @ free / np.where(testable, lengths, np.nan)
+
+    def _unexplained(self, whitened: np.ndarray) -> np.ndarray:
+        return whitened - self.fitted @ (self.fitted.T @ whitened)
+
+
+@np.errstate(all="ignore")
+def expand(objectives: Objectives, point: np.ndarray, jumps: bool) -> Expansion:
+    """``objectives`` ignore the priors, and ``point`` is at or very near their maximum."""
+    whitener = objectives.whitener(point, centred=False)
+    differentiable = objectives.smoothed() if jumps else objectives
+    differentiable.graphs.adapt_smoothing(point)
+    jacobian = np.nan_to_num(differentiable.jacobian(point, whitener), posinf=0, neginf=0)
+    lengths = np.linalg.norm(jacobian, axis=0)
+    scales = 1 / np.where(lengths > 0, lengths, 1.0)
+    fitted, strengths, directions = np.linalg.svd(jacobian * scales)
+    rank = int(np.sum(strengths > _RANK_TOLERANCE))
+    basis = scales[:, None] * directions[:rank].T / strengths[:rank]
+
+    scores: list[Scores] = []
+    if jumps:
+        # GMM's curvature, from a kernel estimate of the slopes. That needs rows of data.
+        on_rows = all(L.op.baseline_is_data for L in objectives.likelihoods)
+        hessian, gradient = np.eye(rank) * (1.0 if on_rows else np.nan), np.zeros_like(point)
+    else:
+        point, hessian, gradient = _settle(objectives, point, basis)
+        scores = _scores(objectives, point, basis)
+    return Expansion(
+        objectives,
+        point,
+        objectives.log_likelihood(point),
+        scales,
+        basis,
+        directions[rank:].T,
+        whitener,
+        whitener @ objectives.means(point),
+        fitted[:, :rank],
+        hessian,
+        gradient,
+        scores,
+    )
+
+
+def _settle(
+    objectives: Objectives, point: np.ndarray, basis: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Finish the climb by a Newton step. Returns the point, the Hessian and the gradient."""
+    size = basis.shape[1]
+    gradient = objectives.posterior(point)[1]
+    hessian = np.zeros((size, size))
+    for index, move in enumerate(_STEP * basis.T):
+        (ahead, rising), (behind, falling) = map(objectives.posterior, (point + move, point - move))
+        usable = np.isfinite(ahead + behind)
+        hessian[index] = (rising - falling) @ basis / (2 * _STEP) if usable else np.nan
+    hessian = (hessian + hessian.T) / 2
+    if np.isfinite(hessian).all() and (np.linalg.eigvalsh(hessian) > 0).all():
+        step = np.linalg.solve(hessian, gradient @ basis)
+        if max(step @ step, step @ hessian @ step) < _SETTLED**2:
+            return point - basis @ step, hessian, gradient
+    return point, np.full_like(hessian, np.nan), gradient
+
+
+def _scores(objectives: Objectives, point: np.ndarray, basis: np.ndarray) -> list[Scores]:
+    def terms(x: np.ndarray) -> list[np.ndarray]:
+        return objectives.graphs.influence(x, *objectives.weights, *objectives.log_baselines)
+
+    centre = terms(point)
+    slopes = [np.empty((2, values.shape[1], basis.shape[1])) for values in centre]
+    for index, move in enumerate(_STEP * basis.T):
+        for slope, ahead, behind in zip(
+            slopes, terms(point + move), terms(point - move), strict=True
+        ):
+            slope[..., index] = (ahead[::2] - behind[::2]) / (2 * _STEP)
+    return [Scores(values[1], *slope) for values, slope in zip(centre, slopes, strict=True)]

@@ -1,0 +1,236 @@
+"""`fit`: the ICL estimator (21) and the ETEL estimator, with their standard errors."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from scipy import stats
+from scipy.linalg import block_diag
+
+from pymc_momcond.errors import MomentWarning
+from pymc_momcond.estimation.declared import Declared, declare, flatten
+from pymc_momcond.estimation.expansion import Expansion, Overidentification
+from pymc_momcond.estimation.maximum import Maximum, maximise
+from pymc_momcond.estimation.profile import profile
+from pymc_momcond.inference.graphs import Graphs, graphs_of
+from pymc_momcond.inference.modes import DISTINCT_MODES
+from pymc_momcond.inference.objectives import whiten
+from pymc_momcond.likelihoods.icl import ICLRV, on_other_cells
+from pymc_momcond.progress import progress
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """The maximum of a model's moment likelihoods. Every figure is on the declared scale.
+
+    Matrices are DataFrames labelled by the elements of the free variables, or by the moments.
+    """
+
+    _declared: Declared
+    _matrices: list[np.ndarray]  # the moments at the estimate
+    _probs: list[np.ndarray]
+    _jumps: bool
+
+    @cached_property
+    def estimate(self) -> dict[str, np.ndarray]:
+        """By name, the free variables and the deterministics. NaN where not identified."""
+        declared = self._declared
+        return declared.by_name(np.where(declared.identified, flatten(declared.values), np.nan))
+
+    @cached_property
+    def se(self) -> dict[str, np.ndarray]:
+        """Sandwich standard errors, which hold even if the moments or the baseline are wrong."""
+        return self._declared.by_name(self._declared.sd(self._expansion.sandwich))
+
+    @property
+    def unidentified(self) -> list[str]:
+        """The elements of free variables that the moments do not identify."""
+        declared = self._declared
+        return [declared.labels[i] for i in np.flatnonzero(declared.free & ~declared.identified)]
+
+    @property
+    def log_likelihood(self) -> float:
+        """The maximum, untempered."""
+        return self._expansion.log_likelihood
+
+    @property
+    def covariance(self) -> pd.DataFrame:
+        """The sandwich covariance of the estimate (section 7.1)."""
+        return self._declared.covariance(self._expansion.sandwich)
+
+    @property
+    def curvature(self) -> pd.DataFrame:
+        """``K``: minus the Hessian of the log-likelihood, per observation (section 7.1)."""
+        return self._declared.precision(self._expansion.hessian) / self._observations
+
+    @property
+    def information(self) -> pd.DataFrame:
+        """The information in one observation from the tilted law (equation 20)."""
+        return self._declared.precision(self._expansion.information) / self._observations
+
+    @property
+    def gmm_weight(self) -> pd.DataFrame:
+        """The inverse covariance of the moments under the tilt (equation 23)."""
+        roots = map(whiten, self._matrices, self._probs)
+        labels = self._expansion.objectives.moment_labels()
+        return pd.DataFrame(block_diag(*(root.T @ root for root in roots)), labels, labels)
+
+    @property
+    def overidentification(self) -> Overidentification:
+        """Hansen's J test of the spare moments: ``statistic``, ``df`` and ``p_value``."""
+        return self._expansion.overidentification
+
+    @property
+    def matching_temperature(self) -> float:
+        """The temperature that makes the posterior as wide as the sandwich, on average."""
+        return self._expansion.matching_temperature
+
+    @property
+    def tilts(self) -> dict[str, np.ndarray]:
+        """By likelihood, the tilt at the estimate: a probability for each unit or cell."""
+        likelihoods = self._expansion.objectives.likelihoods
+        return {L.name: L.op.spread_out(p) for L, p in zip(likelihoods, self._probs, strict=True)}
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Estimates, standard errors and Wald intervals, labelled by the model's coords."""
+        if not 0 < level < 1:
+            raise ValueError(f"`level` must be between 0 and 1, such as 0.95, not {level}.")
+        estimate, se = flatten(self.estimate), flatten(self.se)
+        reach = stats.norm.ppf(0.5 + level / 2) * se
+        columns = estimate, se, estimate - reach, estimate + reach
+        table = dict(zip(("estimate", "se", "lower", "upper"), columns, strict=True))
+        return pd.DataFrame(table, self._declared.labels)
+
+    def refit(self) -> "Fit":
+        """Fit the data that the model now holds, searching from this estimate alone.
+
+        For simulations and the bootstrap, after `pm.set_data`. `fit` searches more widely.
+        """
+        graphs = graphs_of(self._graphs.parameters.model)
+        return _fit(graphs, self._expansion.point if graphs is self._graphs else None)
+
+    def profile(
+        self, parameter: str, width: float = 4, points: int = 41, *, progressbar: bool = True
+    ) -> pd.Series:
+        """The log-likelihood, less its maximum, with all other parameters at their best.
+
+        Parameters
+        ----------
+        parameter
+            A row label of `summary`, such as ``"beta[educ]"``.
+        width, points
+            The grid has ``points`` values, within ``width`` standard errors of the estimate. The
+            result is ``-inf`` where nothing feasible was found.
+        """
+        if not (0 < width < np.inf and 2 <= points <= 10_000):
+            raise ValueError("`width` must be positive, and `points` from 2 to 10,000.")
+        self._check_data()
+        reaches = np.linspace(-width, width, points)
+        return profile(self._declared, parameter, reaches, self._jumps, progressbar)
+
+    def by_cells(self, cells: Iterable[Any], *, progressbar: bool = True) -> pd.DataFrame:
+        """How the answer of an ICL model moves with the number of cells.
+
+        Each entry of ``cells`` goes to `Chart.with_cells`. The table has the columns of `summary`,
+        and a row for each parameter and total number of cells.
+        """
+        self._check_data()
+        graphs, model = self._graphs, self._graphs.parameters.model
+        charted = [rv for rv in graphs.variables if isinstance(rv.owner.op, ICLRV)]
+        if len(charted) != 1:
+            raise ValueError(f"`by_cells` needs one ICL likelihood, but there are {len(charted)}.")
+        tables = {}
+        for how in progress(list(cells), "Refitting", progressbar):
+            other = on_other_cells(charted[0], model, how)
+            variables = [other if rv in charted else rv for rv in graphs.variables]
+            refitted = _fit(Graphs(graphs.parameters, variables), None)
+            tables[len(other.owner.op.chart.probs)] = refitted.summary()
+        table = pd.concat(tables, names=["cells", "parameter"]).swaplevel()
+        return table.loc[self._declared.labels]
+
+    def __repr__(self) -> str:
+        test = self.overidentification
+        verdict = f"\nJ = {test.statistic:.4g} on {test.df} df, p = {test.p_value:.3g}"
+        return f"{self.summary()}{verdict if test.df else ''}"
+
+    @property
+    def _expansion(self) -> Expansion:
+        return self._declared.expansion
+
+    @property
+    def _graphs(self) -> Graphs:
+        return self._expansion.objectives.graphs
+
+    @property
+    def _observations(self) -> float:
+        return sum(counts.sum() for counts in self._expansion.objectives.weights)
+
+    def _check_data(self) -> None:
+        then = [L.counts for L in self._expansion.objectives.likelihoods] + self._matrices
+        now = [L.counts for L in self._graphs.read()] + self._graphs.matrices(self._expansion.point)
+        if not all(map(np.array_equal, then, now)):
+            raise ValueError("The model's data have changed since this fit. Call `mc.fit` again.")
+
+
+def fit(model: pm.Model | None = None) -> Fit:
+    """Maximise the model's moment likelihoods: the ICL estimator, or ETEL for a BETEL model.
+
+    Priors, temperatures, potentials and ordinary likelihoods are ignored, but each parameter stays
+    within its prior's support. A second call on one model builds nothing again.
+
+    Warns
+    -----
+    MomentWarning
+        If a parameter is not identified, if there are no valid standard errors, or if there are
+        separate maxima of similar height.
+
+    Raises
+    ------
+    InfeasibleError
+        If the search finds no parameters at which the moments can be met.
+    """
+    return _fit(graphs_of(model), None)
+
+
+def _fit(graphs: Graphs, start: np.ndarray | None) -> Fit:
+    expansion, jumps, _ = maximum = maximise(graphs, start)
+    objectives, point = expansion.objectives, expansion.point
+    result = Fit(declare(expansion), graphs.matrices(point), objectives.probs(point), jumps)
+    for problem in _problems(result, maximum):
+        warnings.warn(problem, MomentWarning, stacklevel=3)
+    return result
+
+
+def _problems(result: Fit, maximum: Maximum) -> Iterable[str]:
+    declared, expansion = result._declared, result._expansion
+    if names := result.unidentified:
+        yield (
+            f"The moments do not identify {', '.join(names[:20])}{', ...' * (len(names) > 20)}, so "
+            "the estimate and standard error are NaN. Add a moment, drop a redundant parameter, "
+            "or let the prior speak through `mc.sample`."
+        )
+    if not expansion.regular and result._jumps:
+        yield (
+            "The moments jump as the parameters move, and on a chart that leaves no valid standard "
+            "errors, so they are NaN. Use `mc.sample`, or a BETEL likelihood."
+        )
+    elif not expansion.regular:
+        pulled = np.abs(expansion.gradient * expansion.scales).argmax()
+        name = declared.labels[np.abs(declared.jacobian[declared.free, pulled]).argmax()]
+        yield (
+            f"The likelihood has no regular maximum: {name} is at the edge of its prior's support, "
+            "or the likelihood is flat there. The standard errors are NaN. Widen the support, or "
+            "use `mc.sample`."
+        )
+    gaps = [np.linalg.norm(expansion.to_basis @ (x - expansion.point)) for x in maximum.rivals]
+    if maximum.sound and max(gaps, default=0) > DISTINCT_MODES:
+        place = expansion.objectives.parameters.values(maximum.rivals[np.argmax(gaps)])
+        yield (
+            f"The likelihood has another maximum of similar height, near {place}. Rule one out "
+            "with a bounded prior or another moment."
+        )

@@ -1,0 +1,54 @@
+"""Finds the maximum of a model's moment likelihoods."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_momcond.errors import InfeasibleError
+from pymc_momcond.estimation.expansion import Expansion, expand
+from pymc_momcond.inference.graphs import Graphs
+from pymc_momcond.inference.objectives import Objectives
+from pymc_momcond.inference.search import locate
+
+
+def unsuited(graphs: Graphs) -> str | None:
+    """Why the likelihood has no maximum to look for, if that is so."""
+    if not graphs.variables:
+        return "The model has no moment likelihood. Add one, such as `mc.BETELLikelihood`."
+    if discrete := [rv.name for rv in graphs.parents if not rv.dtype.startswith("float")]:
+        return f"The moments depend on the discrete variables {discrete}. Fix them with `pm.do`."
+    return None
+
+
+class Maximum(NamedTuple):
+    expansion: Expansion
+    jumps: bool
+    rivals: list[np.ndarray]  # other maxima of similar height
+
+    @property
+    def sound(self) -> bool:
+        """Whether it is regular, and identifies every parameter that the moments use."""
+        expansion = self.expansion
+        used = expansion.objectives.parameters.marking(expansion.objectives.graphs.parents)
+        return expansion.regular and not expansion.null[used].round(6).any()
+
+
+def maximise(graphs: Graphs, start: np.ndarray | None = None) -> Maximum:
+    """From ``start`` alone, if there is one and it leads anywhere."""
+    if reason := unsuited(graphs):
+        raise ValueError(reason)
+    objectives = Objectives(graphs, bayesian=False)
+    found = []
+    with suppress(InfeasibleError):
+        found.append(_from(objectives, start))
+        if found[0].sound or start is not None:
+            return found[0]
+    # With no prior, a search can lose its way where the moments are flat.
+    found.append(_from(objectives, locate(Objectives(graphs), []).modes[0].point))
+    return max(found, key=lambda each: each.expansion.log_likelihood + 1e-3 * each.sound)
+
+
+def _from(objectives: Objectives, start: np.ndarray | None) -> Maximum:
+    (best, *others), jumps = locate(objectives, [] if start is None else [start], start is None)
+    return Maximum(expand(objectives, best.point, jumps), jumps, [mode.point for mode in others])

@@ -1,0 +1,58 @@
+"""The likelihood maximised over all parameters but one."""
+
+import numpy as np
+import pandas as pd
+
+from pymc_momcond.estimation.declared import Declared, flatten
+from pymc_momcond.inference.descent import descend
+from pymc_momcond.inference.modes import Mode, enter_hull
+from pymc_momcond.inference.search import climb_steps
+from pymc_momcond.progress import progress
+
+
+@np.errstate(all="ignore")
+def profile(
+    declared: Declared, label: str, reaches: np.ndarray, jumps: bool, progressbar: bool
+) -> pd.Series:
+    expansion = declared.expansion
+    objectives = expansion.objectives
+    element, coordinate = _locate(declared, label)
+    # One direction moves the parameter by a standard error, and the others hold it fixed.
+    spread = expansion.sandwich if expansion.regular else np.eye(len(expansion.hessian))
+    root = expansion.basis @ np.linalg.cholesky(spread)
+    along, *across = np.linalg.svd(root[[coordinate]])[2] @ root.T
+    holding = np.reshape(across, (-1, len(along))).T
+    holding[coordinate] = 0.0
+
+    points = len(reaches)
+    values, heights = np.empty(points), np.full(points, -np.inf)
+    for side in (np.flatnonzero(reaches >= 0), np.flatnonzero(reaches < 0)[::-1]):
+        point, reached = expansion.point, 0.0
+        for index in progress(list(side), "Profiling", progressbar):
+            start = point + (reaches[index] - reached) * along
+            values[index] = flatten(objectives.parameters.reported(start))[element]
+            if jumps:
+                best, _, heights[index] = climb_steps(objectives, Mode(start, holding, -np.inf))
+            else:
+                inside = enter_hull(objectives, start, holding)[1]
+                best, lowest, _ = descend(objectives.posterior, inside, holding, steps=100)
+                heights[index] = -lowest
+            if np.isfinite(heights[index]):
+                point, reached = best, reaches[index]
+    index = pd.Index(values, name=label)
+    return pd.Series(heights - expansion.log_likelihood, index, name="log_likelihood").sort_index()
+
+
+def _locate(declared: Declared, label: str) -> tuple[int, int]:
+    """The element's position, and the one coordinate that it is a function of."""
+    free = declared.labels[: declared.free.sum()]
+    if label not in free:
+        raise ValueError(f"`parameter` must be one of {free}, not {label!r}.")
+    element = free.index(label)
+    coordinates = np.flatnonzero(declared.jacobian[element])
+    if not declared.identified[element] or len(coordinates) != 1:
+        raise ValueError(
+            f"{label!r} has no profile: the moments do not identify it, or a constraint ties it "
+            "to other parameters. Choose another, or declare it as a variable of its own."
+        )
+    return element, coordinates[0]

@@ -1,0 +1,232 @@
+"""The functions of a model's parameters that searching, fitting and diagnosing all evaluate.
+
+They are interpreted, not compiled: a whole search costs less than one compilation would. They read
+`pm.Data` as it stands, so a model keeps them, and new data needs no new graph.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+
+from pymc_momcond.inference.parameters import Parameters
+from pymc_momcond.likelihoods.arguments import check_temperature
+from pymc_momcond.likelihoods.base import MomentRV, Operands
+from pymc_momcond.likelihoods.design import check_design
+from pymc_momcond.likelihoods.icl import has_rows, on_rows
+from pymc_momcond.ops import tilt
+from pymc_momcond.symbolic.evaluation import interpret, without_c_compiler
+from pymc_momcond.symbolic.jumps import Threshold, find_steps, smooth
+
+Function = Callable[..., list[np.ndarray]]
+
+
+class Likelihood(NamedTuple):
+    """A moment likelihood, with its data as it stood when read."""
+
+    name: str
+    op: MomentRV
+    counts: np.ndarray  # of each row or cell in the log-likelihood
+    log_baseline: np.ndarray
+    temperature: float
+    observed: np.ndarray
+    design: tuple[np.ndarray, np.ndarray]
+
+
+class Graphs:
+    """Each function takes the parameter vector first. Lists have an entry for each likelihood.
+
+    ``variables`` may stand in for the model's own moment likelihoods.
+    """
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        variables: Sequence[TensorVariable] | None = None,
+        smoothed: bool = False,
+    ) -> None:
+        self.parameters = parameters
+        model = parameters.model
+        self._own = [rv for rv in model.observed_RVs if isinstance(rv.owner.op, MomentRV)]
+        self.variables = list(self._own if variables is None else variables)
+        self._operands = [Operands(*rv.owner.inputs) for rv in self.variables]
+        self._x = parameters.symbol()
+        if variables is None:
+            model.logp(self._own, sum=False)  # refuses what a likelihood cannot score
+
+        moments = [operands.moments for operands in self._operands]
+        self.parents = [rv for rv in model.free_RVs if rv in set(ancestors(moments))]
+        matrices = parameters.in_terms_of(self._x, model.replace_rvs_by_values(moments))
+        self.steps = find_steps(matrices, self._x)
+        self._thresholds: list[Threshold] = []
+        if smoothed:
+            matrices, self._thresholds = smooth(matrices, self.steps)
+        self._matrices = _stabilised(matrices)
+        self._shares, self._counts, self._log_baselines = (
+            [pt.dvector() for _ in matrices] for _ in range(3)
+        )
+        self._means = [G @ shares for G, shares in zip(self._matrices, self._shares, strict=True)]
+
+    def read(self) -> list[Likelihood]:
+        """Also checks the data, which `pm.set_data` may have changed."""
+        likelihoods = []
+        for rv, data in zip(self.variables, self._data, strict=True):
+            op = rv.owner.op
+            observed, log_baseline, temperature, weights, groups = data()
+            check_design(weights, groups, len(observed), len(op.labels))
+            counts = op.counts(observed) * np.ones_like(log_baseline)
+            described = counts, log_baseline, check_temperature(temperature), observed
+            likelihoods.append(Likelihood(str(rv.name), op, *described, (weights, groups)))
+        return likelihoods
+
+    @cached_property
+    def smoothed(self) -> "Graphs":
+        return Graphs(self.parameters, self.variables, smoothed=True)
+
+    @cached_property
+    def on_rows(self) -> "Graphs":
+        """With the moments of the raw data in place of any chart's cell means."""
+        model = self.parameters.model
+        variables = [on_rows(rv, model) if has_rows(rv.owner.op) else rv for rv in self.variables]
+        return Graphs(self.parameters, variables)
+
+    def adapt_smoothing(self, x: np.ndarray) -> None:
+        if self._thresholds:
+            for threshold, margin in zip(self._thresholds, self._margins(x), strict=True):
+                threshold.adapt(margin)
+
+    @cached_property
+    def matrices(self) -> Function:
+        """The moments by rows or cells, target subtracted."""
+        return interpret([self._x], self._matrices)
+
+    @cached_property
+    def sound(self) -> Function:
+        """Whether the tilt passes its own test, for those likelihoods that have one."""
+        pairs = zip(self.variables, self._operands, strict=True)
+        tests = [test for rv, o in pairs if (test := rv.owner.op.is_sound(o)) is not None]
+        if not tests:
+            return lambda x: []
+        tests = self.parameters.model.replace_rvs_by_values(tests)
+        return interpret([self._x], self.parameters.in_terms_of(self._x, tests))
+
+    @cached_property
+    def step_values(self) -> Function:
+        return interpret([self._x], self.steps)
+
+    @cached_property
+    def rest(self) -> Function:
+        """Minus the log of the priors and of any ordinary likelihoods, and its gradient."""
+        model = self.parameters.model
+        others = [rv for rv in model.basic_RVs + model.potentials if rv not in self._own]
+        (log_rest,) = _stabilised(self.parameters.in_terms_of(self._x, [model.logp(others)]))
+        return self._with_gradient([], -log_rest)
+
+    @cached_property
+    def relaxed(self) -> Function:
+        """Of a share, and lists of shares, counts and log baselines: see `Objectives.relaxed`."""
+        share, cost = pt.dscalar(), pt.zeros((), "float64")
+        for rv, G, mean, counts, log_baseline in zip(
+            self.variables, self._matrices, self._means, self._counts, self._log_baselines,
+            strict=True,
+        ):  # fmt: skip
+            cost -= counts @ rv.owner.op.log_probs(G - (1 - share) * mean[:, None], log_baseline)
+        return self._with_gradient(
+            [share, *self._shares, *self._counts, *self._log_baselines], cost
+        )
+
+    @cached_property
+    def quadratic(self) -> Function:
+        """``c . m + |W m|^2 / 2`` and its gradient, of ``c``, ``W`` and a list of shares.
+
+        ``m`` is the means of all the moments.
+        """
+        linear, whitener = pt.dvector(), pt.dmatrix()
+        means = pt.concatenate(self._means or [self._x[:0]])
+        errors = whitener @ means
+        cost = linear @ means + errors @ errors / 2
+        return self._with_gradient([linear, whitener, *self._shares], cost)
+
+    @cached_property
+    def log_probs(self) -> Function:
+        """Of a list of log baselines."""
+        return interpret([self._x, *self._log_baselines], self._log_probs)
+
+    @cached_property
+    def influence(self) -> Function:
+        """Of lists of counts and log baselines: the log probabilities, the probabilities, and the
+        slope of the log-likelihood in how often each row or cell occurs in the data.
+
+        Where the data are the baseline too, that slope includes their effect on the tilt.
+        """
+        outputs = []
+        for rv, G, log_probs, counts, log_baseline in zip(
+            self.variables, self._matrices, self._log_probs, self._counts, self._log_baselines,
+            strict=True,
+        ):  # fmt: skip
+            slopes = log_probs
+            if rv.owner.op.baseline_is_data:
+                slopes += pytensor.grad(counts @ log_probs, log_baseline)
+            outputs.append(pt.stack([log_probs, tilt(G, log_baseline).probs, slopes]))
+        return interpret([self._x, *self._counts, *self._log_baselines], outputs)
+
+    @cached_property
+    def _log_probs(self) -> list[TensorVariable]:
+        return [
+            rv.owner.op.log_probs(G, log_baseline)
+            for rv, G, log_baseline in zip(
+                self.variables, self._matrices, self._log_baselines, strict=True
+            )
+        ]
+
+    @cached_property
+    def _margins(self) -> Function:
+        return interpret([self._x], [threshold.margin for threshold in self._thresholds])
+
+    @cached_property
+    def _data(self) -> list[Function]:
+        values = self.parameters.model.rvs_to_values
+        return [
+            interpret([], [values.get(rv, o.observed), o.log_baseline, o.temperature, *o.design])
+            for rv, o in zip(self.variables, self._operands, strict=True)
+        ]
+
+    def _with_gradient(self, inputs: list[Variable], cost: TensorVariable) -> Function:
+        gradient = pytensor.grad(cost, self._x, disconnected_inputs="ignore")
+        return interpret([self._x, *inputs], [cost, gradient])
+
+
+def _stabilised(graphs: list[TensorVariable]) -> list[TensorVariable]:
+    with without_c_compiler():
+        return list(rewrite_pregrad(graphs)) if graphs else []
+
+
+class _Kept(dict[int, tuple[Any, Graphs]]):
+    """By thread, because a PyTensor function has one workspace. It is pickled empty."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, ()
+
+
+def graphs_of(model: pm.Model | None) -> Graphs:
+    """The model's own, built again only if its structure has changed."""
+    model = pm.modelcontext(model)
+    if not isinstance(kept := vars(model).get("_momcond_graphs"), _Kept):
+        kept = vars(model)["_momcond_graphs"] = _Kept()
+    parts = model.named_vars, model.rvs_to_initial_values, model.rvs_to_transforms
+    structure = [value for part in parts for value in part.values()]
+    before, graphs = kept.get(threading.get_ident(), ([], None))
+    same = list(map(id, before)) == list(map(id, structure))
+    if graphs is None or not same or not graphs.parameters.are_current():
+        graphs = Graphs(Parameters(model))
+        kept[threading.get_ident()] = structure, graphs
+    return graphs

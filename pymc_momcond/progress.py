@@ -1,0 +1,20 @@
+"""A progress bar that appears only once a job has proved long."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from rich.progress import track
+
+Item = TypeVar("Item")
+
+_PATIENCE = 2.0  # seconds
+
+
+def progress(items: Sequence[Item], description: str, enabled: bool) -> Iterator[Item]:
+    began = time.monotonic()
+    for done, item in enumerate(items):
+        if enabled and time.monotonic() - began > _PATIENCE:
+            yield from track(items[done:], description, transient=True)
+            return
+        yield item

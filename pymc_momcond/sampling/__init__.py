@@ -1,0 +1,1 @@
+"""Draws from the posterior, with the sampler that suits the model."""

@@ -1,0 +1,104 @@
+"""Finds where moments can jump as the parameters move, and builds a smooth stand-in for them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pytensor
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
+from pytensor.gradient import DisconnectedGrad
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.shape import Shape, Shape_i
+
+# What each rounding adds on average.
+_ROUNDINGS = {ps.Floor: -0.5, ps.Ceil: 0.5, ps.RoundHalfToEven: 0.0, ps.RoundHalfAwayFromZero: 0.0}
+_STAIRS = (*_ROUNDINGS, ps.Sign, ps.Trunc, ps.IntDiv)
+
+
+def _is_discrete(variable: Variable) -> bool:
+    return getattr(variable.type, "dtype", "").startswith(("bool", "int", "uint"))
+
+
+def find_steps(graphs: Sequence[Variable], parameters: Variable) -> list[Variable]:
+    """The variables that turn a continuous function of ``parameters`` into a step function."""
+    varying, steps = {parameters}, []
+    for node in toposort(list(graphs)):
+        if varying.isdisjoint(node.inputs) or isinstance(
+            node.op, Shape | Shape_i | DisconnectedGrad
+        ):
+            continue
+        stairs = isinstance(getattr(node.op, "scalar_op", None), _STAIRS)
+        for output in node.outputs:
+            if stairs or _is_discrete(output):
+                steps.append(output)
+            else:
+                varying.add(output)
+    return steps
+
+
+class Threshold(NamedTuple):
+    margin: TensorVariable  # a step lies where this changes sign
+    bandwidth: SharedVariable
+
+    def adapt(self, margin: np.ndarray) -> None:
+        """Cover the nearest share of rows, at the rate of Hall and Sheather's rule."""
+        distances = np.abs(margin[np.isfinite(margin) & (margin != 0)])
+        if distances.size:
+            share = min(1.0, 1.2 * distances.size ** (-1 / 3))
+            self.bandwidth.set_value(np.quantile(distances, share) / 2)
+
+
+def smooth(
+    graphs: Sequence[Variable], steps: Sequence[Variable]
+) -> tuple[list[TensorVariable], list[Threshold]]:
+    """Replace comparisons by logistic curves, and roundings by straight lines."""
+    thresholds: list[Threshold] = []
+    soft: dict[Variable, TensorVariable] = {}
+
+    def above_zero(margin: TensorVariable) -> TensorVariable:
+        thresholds.append(Threshold(margin, pytensor.shared(np.array(1.0))))
+        return pt.sigmoid(margin / thresholds[-1].bandwidth)
+
+    for node in toposort(list(graphs)):
+        inputs = [soft.get(variable, variable) for variable in node.inputs]
+        scalar, output = getattr(node.op, "scalar_op", None), node.outputs[0]
+        if output in steps and isinstance(scalar, ps.GT | ps.GE):
+            soft[output] = above_zero(inputs[0] - inputs[1])
+        elif output in steps and isinstance(scalar, ps.LT | ps.LE):
+            soft[output] = above_zero(inputs[1] - inputs[0])
+        elif output in steps and isinstance(scalar, ps.Sign):
+            soft[output] = 2 * above_zero(inputs[0]) - 1
+        elif output in steps and type(scalar) in _ROUNDINGS:
+            soft[output] = inputs[0] + _ROUNDINGS[type(scalar)]
+        elif output not in steps and not soft.keys().isdisjoint(node.inputs):
+            soft.update(zip(node.outputs, _on_soft_inputs(node, inputs), strict=True))
+    return [soft.get(graph, graph) for graph in graphs], thresholds
+
+
+def _on_soft_inputs(node: Apply, inputs: list[TensorVariable]) -> Sequence[TensorVariable]:
+    """Truth values have become numbers between 0 and 1."""
+    scalar = node.op.scalar_op if isinstance(node.op, Elemwise) else None
+    if isinstance(scalar, ps.Switch) and not _is_discrete(inputs[0]):
+        share, one, other = inputs
+        blend = share * one + (1 - share) * other
+        return [pt.where(pt.isfinite(blend), blend, node.outputs[0])]
+    if isinstance(scalar, ps.AND):
+        return [pt.mul(*inputs)]
+    if isinstance(scalar, ps.OR):
+        return [1 - pt.mul(*(1 - share for share in inputs))]
+    if isinstance(scalar, ps.Invert):
+        return [1 - inputs[0]]
+    if isinstance(scalar, ps.Cast):
+        return [inputs[0].astype("float64")]
+    # Anything else that was discrete, such as an index, has to stay so.
+    if not isinstance(node.op, DimShuffle) and (scalar is None or isinstance(scalar, ps.XOR)):
+        inputs = [
+            old if _is_discrete(old) and not isinstance(node.op, pt.basic.Join) else new
+            for old, new in zip(node.inputs, inputs, strict=True)
+        ]
+    return node.op.make_node(*inputs).outputs
