@@ -1,6 +1,6 @@
 """Bayesian inference from moment conditions, for PyMC."""
 
-from pymc_momcond import moments
+from pymc_momcond import moments, plots
 from pymc_momcond.assessment.compare import compare
 from pymc_momcond.assessment.diagnose import diagnose
 from pymc_momcond.assessment.evidence import marginal_likelihood
@@ -26,6 +26,7 @@ __all__ = [
     "initvals",
     "marginal_likelihood",
     "moments",
+    "plots",
     "project",
     "project_ambient",
     "sample",

@@ -13,10 +13,12 @@ from scipy import stats
 from scipy.linalg import block_diag
 
 from pymc_momcond.errors import MomentWarning
+from pymc_momcond.estimation.balance import balance_table, law_table
 from pymc_momcond.estimation.declared import Declared, declare, flatten
 from pymc_momcond.estimation.expansion import Expansion, Overidentification
 from pymc_momcond.estimation.maximum import Maximum, maximise
 from pymc_momcond.estimation.profile import profile
+from pymc_momcond.estimation.tempering import LEAST_ESS, read_temperatures, temper
 from pymc_momcond.inference.graphs import Graphs, graphs_of
 from pymc_momcond.inference.modes import DISTINCT_MODES
 from pymc_momcond.inference.objectives import whiten
@@ -106,6 +108,29 @@ class Fit:
         table = dict(zip(("estimate", "se", "lower", "upper"), columns, strict=True))
         return pd.DataFrame(table, self._declared.labels)
 
+    def laws(self, likelihood: str | None = None) -> pd.DataFrame:
+        """The ``baseline``, its ``projection`` at the estimate, and the ``data``'s frequencies.
+
+        There is a row for each cell or independent unit, and ``ratio`` is the projection over the
+        baseline. ``likelihood`` is the name of one, and is needed if the model has several.
+        """
+        likelihoods = self._expansion.objectives.likelihoods
+        names = [L.name for L in likelihoods]
+        name = names[0] if likelihood is None and len(names) == 1 else likelihood
+        if name not in names:
+            raise ValueError(f"`likelihood` must be one of {names}, not {likelihood!r}.")
+        return law_table(likelihoods[names.index(name)], self._probs[names.index(name)])
+
+    def balance(self) -> pd.DataFrame:
+        """Each moment's mean at the estimate, less its target, in the baseline's SDs.
+
+        The means are under the baseline (``before`` the tilt), under the projection (``after``
+        it), and under the ``data``'s frequencies. For BETEL the data are the baseline.
+        """
+        objectives = self._expansion.objectives
+        tables = map(balance_table, objectives.likelihoods, self._matrices, self._probs)
+        return pd.concat(tables).set_axis(pd.Index(objectives.moment_labels(), name="moment"))
+
     def refit(self) -> "Fit":
         """Fit the data that the model now holds, searching from this estimate alone.
 
@@ -152,6 +177,57 @@ class Fit:
             tables[len(other.owner.op.chart.probs)] = refitted.summary()
         table = pd.concat(tables, names=["cells", "parameter"]).swaplevel()
         return table.loc[self._declared.labels]
+
+    def by_temperature(
+        self,
+        temperatures: Any,
+        level: float = 0.95,
+        *,
+        draws: int = 1024,
+        random_seed: Any = 0,
+        progressbar: bool = True,
+    ) -> pd.DataFrame:
+        """How the posterior, priors included, moves with the temperature. Nothing is compiled.
+
+        It is found by importance sampling about the modes, so it can miss a distant plateau, which
+        `mc.diagnose` reports.
+
+        Parameters
+        ----------
+        temperatures
+            Up to 50 values. Each replaces the temperature of every moment likelihood.
+        level
+            The probability of the intervals.
+        draws
+            For each temperature and mode, rounded up to a power of two. Where they prove too few,
+            up to two more rounds follow.
+
+        Returns
+        -------
+        DataFrame
+            By parameter and temperature: the posterior's ``median``, ``lower`` and ``upper``; the
+            effective sample size ``ess``; and from `summary` the ``estimate``, ``sandwich_lower``
+            and ``sandwich_upper``. Deterministics are left out if `summary` has over 200 rows.
+
+        Warns
+        -----
+        MomentWarning
+            Where ``ess`` is below 200. The posterior's figures are then NaN.
+        """
+        sandwich = self.summary(level).drop(columns="se")
+        sandwich.columns = ["estimate", "sandwich_lower", "sandwich_upper"]
+        values = read_temperatures(temperatures, draws)
+        self._check_data()
+        table = temper(self._declared, values, level, draws, random_seed, progressbar)
+        if len(poor := table.index[table["ess"] < LEAST_ESS].unique("temperature")):
+            warnings.warn(
+                f"At the temperatures {poor.tolist()}, the effective sample size is below "
+                f"{LEAST_ESS}, so the posterior's figures are NaN. Raise `draws`, or call "
+                "`mc.sample` at those temperatures.",
+                MomentWarning,
+                stacklevel=2,
+            )
+        return table.join(sandwich, on="parameter")
 
     def __repr__(self) -> str:
         test = self.overidentification

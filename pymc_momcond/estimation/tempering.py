@@ -1,0 +1,159 @@
+"""The posterior at several temperatures, by adaptive multiple importance sampling.
+
+The temperature only divides the log-likelihood, so each draw serves every temperature. Draws come
+from t laws at each posterior's modes, and are weighed against the mixture of them all.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pymc.util import get_random_generator
+from scipy import special, stats
+
+from pymc_momcond.arrays import as_floats
+from pymc_momcond.estimation.declared import Declared, flatten
+from pymc_momcond.inference.graphs import Graphs
+from pymc_momcond.inference.objectives import Objectives
+from pymc_momcond.inference.search import locate
+from pymc_momcond.progress import progress
+
+LEAST_ESS = 200
+_MAX_TEMPERATURES = 50
+_MAX_DRAWS = 2**17  # in one round, over all the temperatures
+_MAX_ELEMENTS = 200  # past which deterministics are left out
+_DEGREES = 4
+_ADAPTATIONS = 2
+
+
+class _Tempered(Objectives):
+    """With one temperature in place of each likelihood's own."""
+
+    def __init__(self, graphs: Graphs, temperature: float) -> None:
+        super().__init__(graphs)
+        self.temperature = temperature
+        self.weights = [L.counts / temperature for L in self.likelihoods]
+
+    def smoothed(self) -> Objectives:
+        return _Tempered(self.graphs.smoothed, self.temperature)
+
+
+class _Proposal(NamedTuple):
+    """A multivariate t. It works from a root, because a covariance would square the units."""
+
+    centre: np.ndarray
+    root: np.ndarray
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Each coordinate given those before it, which keeps the evenness of Sobol points."""
+        points = stats.qmc.Sobol(len(self.centre), rng=rng).random(count) + 2.0**-31
+        squares = np.zeros(count)
+        for degrees, column in enumerate(points.T, _DEGREES):
+            column[:] = special.stdtrit(degrees, column) * np.sqrt((_DEGREES + squares) / degrees)
+            squares += column**2
+        return self.centre + points @ self.root.T
+
+    def standardise(self, points: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(self.root, (points - self.centre).T).T
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """Up to a constant that all proposals share."""
+        squares = (self.standardise(points) ** 2).sum(axis=1)
+        tail = (_DEGREES + len(self.centre)) / 2 * np.log1p(squares / _DEGREES)
+        return -tail - np.linalg.slogdet(self.root)[1]
+
+    def matched(self, points: np.ndarray, weights: np.ndarray) -> "_Proposal":
+        """Moved toward the weighted draws' mean and covariance, as far as they can be trusted."""
+        standard, size = self.standardise(points), len(self.centre)
+        trust = _ess(weights) / (_ess(weights) + size)
+        mean = weights @ standard
+        covariance = ((standard - mean).T * weights) @ (standard - mean)
+        root = np.linalg.cholesky(trust * covariance + (1 - trust) * np.eye(size))
+        return _Proposal(self.centre + trust * self.root @ mean, self.root @ root)
+
+
+class _Pool:
+    """The draws so far. Each proposal gives as many, and so has an equal share of the mixture."""
+
+    def __init__(self, graphs: Graphs, draws: int, random_seed: Any, progressbar: bool) -> None:
+        self._objectives, self._rng = _Tempered(graphs, 1.0), get_random_generator(random_seed)
+        self._draws, self._progressbar = draws, progressbar
+        self._proposals: list[_Proposal] = []
+        self.points, self._heights = np.zeros((0, graphs.parameters.size)), np.zeros((0, 2))
+
+    def extend(self, proposals: Sequence[_Proposal]) -> None:
+        self._proposals += proposals
+        new = np.vstack([proposal.draw(self._draws, self._rng) for proposal in proposals])
+        heights = np.array(
+            [
+                (self._objectives.log_likelihood(x), -self._objectives.rest(x)[0])
+                for x in progress(list(new), "Tempering", self._progressbar)
+            ]
+        )
+        possible = np.isfinite(heights).all(axis=1)
+        self.points = np.vstack([self.points, new[possible]])
+        self._heights = np.vstack([self._heights, heights[possible]])
+        self._log_mixture = np.full(len(self.points), -np.inf)
+        for proposal in self._proposals:
+            self._log_mixture = np.logaddexp(self._log_mixture, proposal.log_density(self.points))
+
+    def weights(self, temperature: float) -> np.ndarray:
+        log_weights = self._heights @ [1 / temperature, 1] - self._log_mixture
+        return special.softmax(log_weights) if len(log_weights) else log_weights
+
+
+def _ess(weights: np.ndarray) -> float:
+    return float(1 / (weights @ weights)) if len(weights) else 0.0
+
+
+def read_temperatures(temperatures: Any, draws: int) -> np.ndarray:
+    values = np.unique(as_floats(temperatures, "`temperatures`"))
+    if not 0 < len(values) <= _MAX_TEMPERATURES or values[0] <= 0:
+        raise ValueError(f"`temperatures` must be from 1 to {_MAX_TEMPERATURES} positive numbers.")
+    if not isinstance(draws, int | np.integer) or not 512 <= draws <= _MAX_DRAWS // len(values):
+        raise ValueError(
+            f"`draws` must be a whole number, at least 512, and at most {_MAX_DRAWS:,} over all "
+            f"the temperatures, not {draws!r}. For more, use `mc.sample`."
+        )
+    return values
+
+
+@np.errstate(all="ignore")
+def temper(
+    declared: Declared,
+    temperatures: np.ndarray,
+    level: float,
+    draws: int,
+    random_seed: Any,
+    progressbar: bool,
+) -> pd.DataFrame:
+    """Medians, central intervals and effective sample sizes, by parameter and temperature."""
+    graphs, start = declared.expansion.objectives.graphs, declared.expansion.point
+    if discrete := [variable.name for variable in graphs.parameters.model.discrete_value_vars]:
+        raise ValueError(
+            f"The model has the discrete variables {discrete}. Fix them with `pm.do`, or call "
+            "`mc.sample` at each temperature."
+        )
+    modes = {
+        t: [_Proposal(x.point, x.root) for x in locate(_Tempered(graphs, t), [start]).modes]
+        for t in progress(list(temperatures), "Finding modes", progressbar)
+    }
+    draws = 1 << int(draws - 1).bit_length()  # Sobol points are balanced only in powers of two
+    pool = _Pool(graphs, draws, random_seed, progressbar)
+    pool.extend([proposal for proposals in modes.values() for proposal in proposals])
+    for _ in range(_ADAPTATIONS):
+        if poor := [t for t in temperatures if 0 < _ess(pool.weights(t)) < draws / 2]:
+            pool.extend([modes[t][0].matched(pool.points, pool.weights(t)) for t in poor])
+
+    everything = len(declared.labels) <= _MAX_ELEMENTS
+    labels = declared.labels if everything else declared.labels[: declared.free.sum()]
+    values = np.array([flatten(graphs.parameters.reported(x, everything)) for x in pool.points])
+    tables, shares = {}, [0.5, (1 - level) / 2, (1 + level) / 2]
+    for temperature in temperatures:
+        weights = pool.weights(temperature)
+        table = pd.DataFrame(np.nan, labels, ["median", "lower", "upper"])
+        if _ess(weights) >= LEAST_ESS:
+            table[:] = np.quantile(values, shares, 0, weights=weights, method="inverted_cdf").T
+        tables[temperature] = table.assign(ess=_ess(weights))
+    return pd.concat(tables, names=["temperature", "parameter"]).swaplevel().loc[labels]
