@@ -50,3 +50,11 @@ def labelled_dataset(values: dict[str, Any], coords: dict[str, Any], dims: dict[
 
     no_samples: dict[str, Any] = {"default_dims" if PYMC_5 else "sample_dims": []}
     return dict_to_dataset(values, coords=coords, dims=dims, **no_samples)
+
+
+def replace_group(idata: Any, group: str, dataset: Any) -> None:
+    """An `InferenceData` would list a group twice if it were simply assigned."""
+    if PYMC_5:
+        setattr(idata, group, dataset)
+    else:
+        idata[group] = dataset

@@ -69,8 +69,7 @@ def declare(expansion: Expansion, deterministics: bool = True) -> Declared:
     parameters, point = expansion.objectives.parameters, expansion.point
     report = partial(parameters.reported, deterministics=deterministics)
     values = report(point)
-    single = any(value.dtype == np.float32 for value in values.values())
-    relative = 1e-2 if single else 1e-4
+    relative = 1e-2 if parameters.single_precision else 1e-4
     sizes = np.abs(point)
     steps = relative * np.clip(expansion.scales, relative * sizes, np.maximum(1.0, sizes))
     columns = []

@@ -13,7 +13,6 @@ from scipy import stats
 
 from pymc_momcond.inference.objectives import Objectives
 
-_STEP = 1e-3  # in standard errors
 _RANK_TOLERANCE = 1e-10
 _SETTLED = 1e-2  # the Newton step that may be left, in standard errors
 
@@ -148,17 +147,22 @@ def expand(objectives: Objectives, point: np.ndarray, jumps: bool) -> Expansion:
     )
 
 
+def _step(objectives: Objectives) -> float:
+    """Of the central differences, in standard errors."""
+    return 3e-2 if objectives.parameters.single_precision else 1e-3
+
+
 def _settle(
     objectives: Objectives, point: np.ndarray, basis: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Finish the climb by a Newton step. Returns the point, the Hessian and the gradient."""
-    size = basis.shape[1]
+    size, reach = basis.shape[1], _step(objectives)
     gradient = objectives.posterior(point)[1]
     hessian = np.zeros((size, size))
-    for index, move in enumerate(_STEP * basis.T):
+    for index, move in enumerate(reach * basis.T):
         (ahead, rising), (behind, falling) = map(objectives.posterior, (point + move, point - move))
         usable = np.isfinite(ahead + behind)
-        hessian[index] = (rising - falling) @ basis / (2 * _STEP) if usable else np.nan
+        hessian[index] = (rising - falling) @ basis / (2 * reach) if usable else np.nan
     hessian = (hessian + hessian.T) / 2
     if np.isfinite(hessian).all() and (np.linalg.eigvalsh(hessian) > 0).all():
         step = np.linalg.solve(hessian, gradient @ basis)
@@ -171,11 +175,11 @@ def _scores(objectives: Objectives, point: np.ndarray, basis: np.ndarray) -> lis
     def terms(x: np.ndarray) -> list[np.ndarray]:
         return objectives.graphs.influence(x, *objectives.weights, *objectives.log_baselines)
 
-    centre = terms(point)
+    centre, reach = terms(point), _step(objectives)
     slopes = [np.empty((2, values.shape[1], basis.shape[1])) for values in centre]
-    for index, move in enumerate(_STEP * basis.T):
+    for index, move in enumerate(reach * basis.T):
         for slope, ahead, behind in zip(
             slopes, terms(point + move), terms(point - move), strict=True
         ):
-            slope[..., index] = (ahead[::2] - behind[::2]) / (2 * _STEP)
+            slope[..., index] = (ahead[::2] - behind[::2]) / (2 * reach)
     return [Scores(values[1], *slope) for values, slope in zip(centre, slopes, strict=True)]

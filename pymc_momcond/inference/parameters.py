@@ -37,6 +37,11 @@ class Parameters:
     def initial(self) -> np.ndarray:
         return self._ravel(self._default_point(0))
 
+    @property
+    def single_precision(self) -> bool:
+        """Differences then need longer steps."""
+        return any(variable.dtype == "float32" for variable in self.slices)
+
     def are_current(self) -> bool:
         """`pm.set_data` can change a parameter's shape."""
         now = self._default_point(0)

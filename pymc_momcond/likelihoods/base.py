@@ -131,7 +131,7 @@ def is_same_data(value: Variable, observed: Variable) -> bool:
     if sources[0] != sources[1]:
         return False
     given, own = current_value(value), current_value(observed)
-    return np.array_equal(given, own.astype(np.result_type(given, np.float32)), equal_nan=True)
+    return any(np.array_equal(given, x, equal_nan=True) for x in (own, own.astype("float32")))
 
 
 @_logprob.register(MomentRV)

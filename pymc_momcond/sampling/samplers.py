@@ -10,7 +10,7 @@ import pymc as pm
 from pymc.step_methods.hmc.quadpotential import QuadPotentialFullAdapt
 from threadpoolctl import threadpool_limits
 
-from pymc_momcond.compat import sampler_options
+from pymc_momcond.compat import replace_group, sampler_options
 from pymc_momcond.sampling.elliptical_slice import EllipticalSlice
 from pymc_momcond.sampling.options import Options
 from pymc_momcond.sampling.starts import Starts
@@ -73,6 +73,7 @@ def run_nutpie(draws: int, starts: Starts, options: Options, seed: int) -> Any:
             **common,
             **settings,
         )
+    _trim_if_interrupted(idata, draws)
     idata["posterior"].attrs.update(
         inference_library="nutpie",
         inference_library_version=nutpie.__version__,
@@ -80,6 +81,22 @@ def run_nutpie(draws: int, starts: Starts, options: Options, seed: int) -> Any:
         tuning_steps=tune,
     )
     return as_result_of(options.model, idata)
+
+
+def _trim_if_interrupted(idata: Any, draws: int) -> None:
+    """nutpie pads chains with NaN. Keep the most draws that some chains all reached, as PyMC does."""
+    values = idata["posterior"][COORDINATES].values
+    lengths = np.isfinite(values).all(axis=2).sum(axis=1)
+    if not lengths.any():
+        raise KeyboardInterrupt("Sampling stopped before the first draw.")
+    if (lengths == draws).all():
+        return
+    length = max(lengths, key=lambda length: length * (lengths >= length).sum())
+    chains = np.flatnonzero(lengths >= length)
+    for group in ("posterior", "sample_stats", "warmup_posterior", "warmup_sample_stats"):
+        if group in idata:
+            kept = slice(None if group.startswith("warmup") else length)
+            replace_group(idata, group, idata[group].isel(chain=chains, draw=kept))
 
 
 def run_jax(draws: int, starts: Starts, options: Options, seed: int) -> Any:

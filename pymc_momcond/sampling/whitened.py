@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 
-from pymc_momcond.compat import labelled_dataset
+from pymc_momcond.compat import labelled_dataset, replace_group
 from pymc_momcond.sampling.starts import Starts
 from pymc_momcond.symbolic.evaluation import current_value, with_data_frozen
 
@@ -55,6 +55,8 @@ def as_result_of(model: pm.Model, idata: Any) -> Any:
     coords, dims = coords_and_dims_for_inferencedata(model)
     data = {"observed_data": find_observations(model), "constant_data": find_constants(model)}
     for group, values in data.items():
-        if values:
+        if values and group in idata:
+            replace_group(idata, group, labelled_dataset(values, coords, dims))
+        elif values:
             idata[group] = labelled_dataset(values, coords, dims)
     return idata

@@ -51,6 +51,8 @@ class Data:
             self.names = list(source)
         elif hasattr(source, "columns"):
             self.names = list(source.columns)
+        elif isinstance(source, np.ndarray) and source.dtype.names:
+            self.names = list(source.dtype.names)
         self._source = source
         self._read: dict[Hashable, TensorVariable] = {}
         self._first: tuple[str, int] | None = None

@@ -23,7 +23,7 @@ MomentFunction = Callable[..., Any]
 _HOW_TO_WRITE = (
     "`moments` is called once, on symbolic float64 data. Write it with arithmetic and "
     "`pytensor.tensor` functions (`pt.exp`, `pt.where`, `pt.stack`), not with NumPy or pandas. "
-    'To index by a column, use `data[name].astype("int64")`.'
+    'To compare, use `pt.eq(a, b)`, and to index by a column, `data[name].astype("int64")`.'
 )
 
 
