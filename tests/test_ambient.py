@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pymc.pytensorf import rewrite_pregrad
 from scipy import integrate, optimize, special, stats
-from support import interpreted, log_likelihood
+from support import central_differences, interpreted, log_likelihood
 
 import pymc_momcond as mc
 
@@ -302,6 +302,28 @@ def test_a_heavy_tailed_baseline_matches_direct_integration():
     assert log_likelihood(model, mu=1.7) == -np.inf
 
 
+@pytest.mark.parametrize("baseline", [stats.lognorm(2), stats.halfcauchy()])
+def test_a_variance_tames_a_heavy_tail(baseline):
+    x = np.exp(X)
+    model = normal_model(x, baseline)
+
+    def integral(tilt, power):
+        def term(x):
+            return x**power * np.exp(tilt @ [x, x**2] + baseline.logpdf(x))
+
+        return integrate.quad(term, 0, 40, points=[0.01, 1, 5], epsabs=1e-12, epsrel=1e-11)[0]
+
+    def errors(tilt):
+        return [integral(tilt, k) / integral(tilt, 0) - goal for k, goal in ((1, 2), (2, 6.25))]
+
+    tilt = optimize.root(errors, [1.2, -0.2], tol=1e-12).x
+    expected = tilt @ [x.sum(), x @ x] - len(x) * np.log(integral(tilt, 0))
+    assert_allclose(log_likelihood(model, mu=2, sd=1.5), expected, 1e-8)
+    slope = interpreted(model, pt.grad(model.observedlogp, model.value_vars[0]))
+    differences = central_differences(lambda mu: log_likelihood(model, mu=mu, sd=1.5), 2.0, 1e-4)
+    assert_allclose(slope({"mu": np.array(2.0), "sd": np.array(1.5)}), differences, 1e-6)
+
+
 def test_a_regression_in_two_coordinates():
     frame = pd.DataFrame({"y": X[:30] - 0.5, "note": "text", "x": X[30:] - 0.5})
 
@@ -323,6 +345,26 @@ def test_new_data_and_a_pickled_model():
     pm.set_data({"data": [1.0, np.nan]}, model=model)
     with pytest.raises(ValueError, match="missing"):
         model.logp()
+
+
+def test_the_fit_of_a_mean_is_the_sample_mean_with_its_standard_error():
+    with pm.Model():
+        mean = pm.Flat("mean")
+        mc.AmbientLikelihood("x", lambda x: x - mean, baseline=stats.lognorm(2), observed=np.exp(X))
+        fit = mc.fit()
+    assert_allclose(fit.estimate["mean"], np.exp(X).mean(), 1e-6)
+    assert_allclose(fit.se["mean"], np.exp(X).std() / np.sqrt(len(X)), 1e-4)
+
+
+@pytest.mark.parametrize("search", [mc.fit, mc.initvals])
+def test_the_search_for_a_mode_accepts_no_false_tilt(search):
+    with pm.Model():
+        mu = pm.Normal("mu")
+        mc.AmbientLikelihood(
+            "x", lambda x: [x - mu, (x - mu) ** 3], target=[0, 0.5], baseline=NORMAL, observed=X
+        )
+        with pytest.raises(mc.InfeasibleError):
+            search()
 
 
 def test_draws_without_a_tilt_are_nan():

@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from pymc_momcond.arrays import as_floats, check_target_shape
-from pymc_momcond.charts.ambient_checks import TOLERANCE, Solved, Verdict, examine, log_normaliser
+from pymc_momcond.charts.ambient_checks import (
+    TOLERANCE,
+    Solved,
+    Verdict,
+    examine,
+    log_normaliser,
+    solve_twice,
+)
 from pymc_momcond.charts.ambient_rule import AmbientRule, TooManyNodesError
 from pymc_momcond.charts.cell_means import check_row_by_row, integrand_of
 from pymc_momcond.charts.coordinates import Coordinates
@@ -22,7 +29,7 @@ from pymc_momcond.symbolic.tracing import MomentFunction, Part
 
 Function = Callable[[np.ndarray], np.ndarray]  # points by coordinates to moments by points
 
-_MAX_ROUNDS = 60
+_MAX_ROUNDS, _LEAST_DEPTH = 60, 30
 # A false tilt moves a speck of mass far out. One that moves this much is a real one, cut short.
 _REMOTE_DIVERGENCE = 25.0
 _TOO_REMOTE = (
@@ -153,7 +160,9 @@ def _resolve(
                     raise _escapes(rule, solved, verdict)
                 rule = rule.split(rough, 2)
             elif is_feasible(moments):  # the solver was lost among the far nodes
-                break
+                if rule.depth < _LEAST_DEPTH:
+                    break
+                rule = rule.shallower(rule.depth / 2)
             else:
                 # The target may be narrower than the gaps between nodes.
                 gap, probs = _approach(rule, moments)
@@ -170,8 +179,8 @@ def _resolve(
 
 
 def _solve(rule: AmbientRule, moments: np.ndarray) -> tuple[Solved, int]:
-    _, probs, multiplier, root, status = compiled_solver()(moments, rule.log_weights)
-    return Solved(moments, probs, multiplier, root), status
+    solved, (status,) = solve_twice(rule, moments, compiled_solver())
+    return solved, status
 
 
 def _check_finite(rule: AmbientRule, moments: np.ndarray, labels: Sequence[str]) -> None:

@@ -5,6 +5,7 @@ leans on the last nodes, or outgrows the baseline's density somewhere beyond the
 or `pytensor.tensor`, so that a projection and a likelihood reach the same verdict.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,17 @@ class Verdict(NamedTuple):
 def times(left: Any, matrix: Any) -> Any:
     """``left @ matrix``. Numba's own product warns of the slices that it would be given."""
     return (left[..., None] * matrix).sum(axis=-2)
+
+
+def solve_twice(rule: AmbientRule, moments: Any, solver: Callable[..., Any]) -> tuple[Solved, Any]:
+    """Also gives the rest of what ``solver`` returns.
+
+    Far nodes of a heavy tail cost the first solve digits. The second starts from its answer, where
+    they weigh nothing, and wins those back.
+    """
+    rough = solver(moments, rule.log_weights)[2]
+    _, probs, step, root, *rest = solver(moments, rule.log_weights + times(rough, moments))
+    return Solved(moments, probs, rough + step, root), rest
 
 
 def log_normaliser(rule: AmbientRule, moments: Any, multiplier: Any, xp: Any = np) -> Any:

@@ -16,7 +16,6 @@ from pymc_momcond.charts.quadrature import Rule, product
 from pymc_momcond.charts.rule_choice import MAX_NODES, along_axis
 
 _ORDER = len(GAUSS[0])
-_REACH = 1e10  # in interquartile ranges: a power-law tail any longer would only slow the solver
 _NEAREST = 1e-100  # to a finite end, relative to the median: the solver must square 1 / x
 
 
@@ -25,7 +24,9 @@ class _Spacing(NamedTuple):
 
     depth: float  # minus the log of the smallest tail probability
     scores: np.ndarray  # in standard deviations, were the baseline normal
-    log_distances: np.ndarray  # from the median, and from a finite end of the support
+    # From the median in interquartile ranges, and from a finite end. The nodes stop at the last,
+    # because a power-law tail any longer would only slow the solver.
+    log_distances: np.ndarray
     around_data: np.ndarray  # in the data's standard deviations
 
 
@@ -33,12 +34,10 @@ _SPACINGS = {
     1: _Spacing(
         600,
         np.r_[0:6:0.5, 6:36],
-        np.r_[-1:4:0.5, 4:23],
+        np.r_[-1:4:0.5, 4:24],
         np.r_[0, 0.25, 0.5, 1:5, 6, 8, 12, 16, 24, 40],
     ),
-    2: _Spacing(
-        300, np.r_[0:4:1.2, 5:9:1.5, 10, 13, 18], np.r_[1:4, 5:23:3], np.r_[0, 2, 4, 7, 14]
-    ),
+    2: _Spacing(300, np.r_[0:4:1.2, 5:9:1.5, 10, 13, 18], np.r_[1:4, 5, 7, 9], np.r_[7, 10, 15]),
 }
 
 
@@ -78,8 +77,8 @@ class AmbientRule:
             )
         spacing = _SPACINGS[len(laws)]
         axes = [ContinuousAxis(law, 1) for law in continuous]
-        columns = [None] * len(axes) if data is None else list(data.T)
-        return cls(axes, [_panels(*pair, spacing) for pair in zip(axes, columns, strict=True)])
+        extra = np.empty((len(axes), 0)) if data is None else _around(data, spacing)
+        return cls(axes, [_panels(*pair, spacing) for pair in zip(axes, extra, strict=True)])
 
     def __len__(self) -> int:
         return len(self.log_weights)
@@ -107,6 +106,15 @@ class AmbientRule:
     def split(self, chosen: Sequence[np.ndarray], pieces: int) -> "AmbientRule":
         pairs = zip(self.panels, chosen, strict=True)
         return AmbientRule(self.axes, [along.split(np.where(at, pieces, 1)) for along, at in pairs])
+
+    @property
+    def depth(self) -> float:
+        """Minus the log of the smallest tail probability that a node stands at."""
+        return -min(along.start.min() for along in self.panels)
+
+    def shallower(self, depth: float) -> "AmbientRule":
+        panels = [Panels(*(field[along.stop > -depth] for field in along)) for along in self.panels]
+        return AmbientRule(self.axes, panels)
 
     def by_panel(self, terms: np.ndarray, second_rule: bool = False) -> list[np.ndarray]:
         """For each coordinate, sum ``terms`` (outputs by nodes) within its panels."""
@@ -206,18 +214,26 @@ def _between(ends: Sequence[np.ndarray], floors: Sequence[float]) -> Panels:
     return Panels(*map(np.concatenate, zip(*fields, strict=True)))
 
 
-def _panels(axis: ContinuousAxis, data: np.ndarray | None, spacing: _Spacing) -> Panels:
+def _around(data: np.ndarray, spacing: _Spacing) -> np.ndarray:
+    """Panel ends for each coordinate, on the data's own scale."""
+    spreads, scores = data.std(axis=0), spacing.around_data
+    if data.shape[1] == 2 and spreads.all():
+        # Correlated data lie along a ridge, which is narrower than either coordinate's spread.
+        ridge = np.sqrt(max(0.0, 1 - np.corrcoef(data.T)[0, 1] ** 2))
+        scores = np.append(np.arange(0, scores[0], np.clip(2 * ridge, 0.35, 2)), scores)
+    return np.median(data, axis=0)[:, None] + np.outer(spreads, np.append(-scores, scores))
+
+
+def _panels(axis: ContinuousAxis, extra: np.ndarray, spacing: _Spacing) -> Panels:
     law = axis.law
     lower, median, upper = law.ppf(np.array([0.25, 0.5, 0.75]))
     signs = np.array([[-1.0], [1.0]])
     steps = np.exp(spacing.log_distances)
-    values = [median + signs * (upper - lower) * steps]
+    values = [extra, median + signs * (upper - lower) * steps]
     nearer = 1 / steps[(steps > 1) & (steps < 1e5)]
     values += [end + (median - end) * nearer for end in (law.low, law.high) if np.isfinite(end)]
-    if data is not None:
-        values.append(np.median(data) + signs * data.std() * spacing.around_data)
     ends = _log_tails(law, np.concatenate([part.ravel() for part in values]))
-    farthest = np.diag(_log_tails(law, median + signs[:, 0] * (upper - lower) * _REACH))
+    farthest = np.diag(_log_tails(law, median + signs[:, 0] * (upper - lower) * steps[-1]))
     support = np.array([law.low, law.high])
     with np.errstate(invalid="ignore"):  # an infinite end gives NaN, which `fmax` passes over
         nearest = np.diag(_log_tails(law, support + (median - support) * _NEAREST))

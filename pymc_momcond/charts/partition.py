@@ -61,6 +61,9 @@ def cuts_within_boxes(
     """The cuts for each box, from the values that it holds."""
     cuts_by_box = []
     for members in np.split(np.argsort(boxes, kind="stable"), np.cumsum(np.bincount(boxes))[:-1]):
+        if len(members) == 1:  # as in most boxes of a table
+            cuts_by_box.append(values[:0])
+            continue
         distinct, which = np.unique(values[members], return_inverse=True)
         mass = np.bincount(which, weights[members])
         cuts_by_box.append(cuts_between_atoms(distinct, mass, cells))
@@ -76,9 +79,10 @@ class _Level:
 
     @classmethod
     def of(cls, cuts_by_box: Sequence[np.ndarray]) -> "_Level":
-        uppers = np.concatenate([np.append(cuts, np.inf) for cuts in cuts_by_box])
-        check_cell_count(len(uppers))
-        parents = np.repeat(range(len(cuts_by_box)), [len(cuts) + 1 for cuts in cuts_by_box])
+        counts = np.array([len(cuts) for cuts in cuts_by_box])
+        check_cell_count(counts.sum() + len(counts))
+        uppers = np.insert(np.concatenate(cuts_by_box), np.cumsum(counts), np.inf)
+        parents = np.repeat(np.arange(len(counts)), counts + 1)
         cuts, positions = np.unique(uppers, return_inverse=True)
         return cls(cuts, parents * len(cuts) + positions)
 

@@ -18,7 +18,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_momcond.arrays import as_floats
 from pymc_momcond.charts.ambient import fit_rule
-from pymc_momcond.charts.ambient_checks import Solved, examine, log_normaliser, times
+from pymc_momcond.charts.ambient_checks import Solved, examine, log_normaliser, solve_twice, times
 from pymc_momcond.charts.ambient_rule import AmbientRule
 from pymc_momcond.charts.laws import read_baseline
 from pymc_momcond.compat import draw
@@ -45,6 +45,9 @@ class AmbientRV(MomentRV):
         log_ratios = times(solved.multiplier, moments)
         log_ratios -= log_normaliser(self.rule, solved.moments, solved.multiplier, pt)
         return pt.where(solved.probs.sum() > 0, log_ratios, -np.inf)
+
+    def is_sound(self, operands: Operands) -> TensorVariable:
+        return _is_sound(self.rule, operands)
 
     def log_terms(self, log_probs: Any, value: Any, observed: Any) -> TensorVariable:
         if value is not observed:
@@ -76,9 +79,7 @@ class AmbientRV(MomentRV):
 
 
 def _solve(rule: AmbientRule, moments: TensorVariable) -> Solved:
-    at_nodes = moments[:, : len(rule)]
-    tilted = tilt(at_nodes, pt.constant(rule.log_weights, dtype="float64"))
-    return Solved(at_nodes, tilted.probs, tilted.multiplier, tilted.inverse_root)
+    return solve_twice(rule, moments[:, : len(rule)], tilt)[0]
 
 
 def _is_sound(rule: AmbientRule, operands: Operands) -> TensorVariable:
@@ -94,7 +95,7 @@ def _is_sound(rule: AmbientRule, operands: Operands) -> TensorVariable:
 @_logprob.register(AmbientRV)
 def _ambient_logprob(op: AmbientRV, values: Any, *inputs: Any, **kwargs: Any) -> TensorVariable:
     terms = _logprob.dispatch(MomentRV)(op, values, *inputs, **kwargs)
-    return pt.where(_is_sound(op.rule, Operands(*inputs)), terms, -np.inf)
+    return pt.where(op.is_sound(Operands(*inputs)), terms, -np.inf)
 
 
 class DrawBetweenNodes(DrawWithinCells):
