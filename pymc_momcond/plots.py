@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = ["balance", "by_cells", "by_temperature", "profile", "projection", "tilt_weights"]
 
 _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # for the user's own names
+_HEAVY = 1.25  # times the baseline weight
 _MAX_TICKS = 13
 _MAX_MARKERS = 100
 _MAX_MOMENTS = 200
@@ -41,7 +42,11 @@ def projection(fit: Fit, likelihood: str | None = None, *, ax: Axes | None = Non
     index = laws.index
     places: np.ndarray
     if isinstance(index, pd.IntervalIndex) and len(index) > 1:
-        places, values, label = edges[1:-1], index.right[:-1], "value at the cell's edge"
+        places, values, label = (
+            edges[1:-1],
+            index.right[:-1],
+            "edges of the cells, closed on the right",
+        )
     elif index.dtype.kind == "f":
         places, values, label = cells, index, "value"
     else:
@@ -49,7 +54,7 @@ def projection(fit: Fit, likelihood: str | None = None, *, ax: Axes | None = Non
     shown = slice(None, None, -(-len(places) // _MAX_TICKS))
     ax.set_xticks(places[shown], _distinct_labels(values[shown]))
     ax.set(xlabel=label, ylabel="probability")
-    ax.set_ylim(bottom=0)
+    _from_zero(ax)
     ax.legend()
     return ax
 
@@ -57,17 +62,18 @@ def projection(fit: Fit, likelihood: str | None = None, *, ax: Axes | None = Non
 def tilt_weights(fit: Fit, likelihood: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Each unit's or cell's weight under the tilt over that under the baseline, from `Fit.laws`.
 
-    The three heaviest are marked with their positions. ``likelihood`` is as in `projection`.
+    The three heaviest above 1.25 are marked with their positions. ``likelihood`` is as in
+    `projection`.
     """
     laws = _checked(fit).laws(likelihood)
     ax, ratios = _axes(ax), laws["ratio"].reset_index(drop=True)
     ax.plot(ratios.index, ratios, ".", rasterized=len(ratios) > 10_000)
     ax.axhline(1, color="grey", linestyle="--")
-    for position, ratio in ratios[ratios > 1.01].nlargest(3).items():
+    for position, ratio in ratios[ratios > _HEAVY].nlargest(3).items():
         ax.annotate(str(position), (position, ratio), (3, 3), textcoords="offset points")
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     ax.set(xlabel=f"position among the {laws.index.name}", ylabel="weight / baseline weight")
-    ax.set_ylim(0, 1.15 * ratios.max())
+    _from_zero(ax)
     return ax
 
 
@@ -90,14 +96,20 @@ def profile(
     estimate, se = fit.summary().loc[parameter, ["estimate", "se"]]
     ax, values, feasible = _axes(ax), curve.index.to_numpy(), np.isfinite(curve.to_numpy())
     ax.plot(values, curve.where(feasible), ".-", label="profile")
-    limits = ax.get_ylim()
+    lowest = curve[feasible].to_numpy().min(initial=-2.0)
+    if lowest < -1000:  # near the hull's edge it plunges, which would flatten the rest
+        ax.set_yscale("symlog", linthresh=10)
     if np.isfinite(se):
         fine = np.linspace(values[0], values[-1], 401)
-        ax.plot(fine, -(((fine - estimate) / se) ** 2) / 2, "--", color="C1", label="sandwich")
+        parabola = -(((fine - estimate) / se) ** 2) / 2
+        parabola[parabola < lowest] = np.nan
+        ax.plot(fine, parabola, "--", color="C1", label="sandwich")
     # The true edge lies between two points of the grid, so the shading stops at the feasible one.
     band: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "alpha": 0.12, "linewidth": 0}
     ax.fill_between(values, 0, 1, where=list(feasible), color="C2", label="feasible", **band)
-    ax.set(xlim=values[[0, -1]], ylim=limits, ylabel="log-likelihood less its maximum")
+    ax.update_datalim([(values[0], 0), (values[-1], 0)], updatey=False)
+    ax.margins(x=0)
+    ax.set_ylabel("log-likelihood less its maximum")
     ax.set_xlabel(parameter, **_AS_TEXT)
     ax.legend()
     return ax
@@ -121,9 +133,11 @@ def balance(fit: Fit, *, ax: Axes | None = None) -> Axes:
     ax.plot(table["after"], rows, "o", color="C0", label="after the tilt")
     if not np.allclose(table["data"], table["before"]):
         ax.plot(table["data"], rows, "x", color="C1", label="data")
-    reach = max(0.01, 1.15 * table.abs().max(axis=None))  # so that rounding is not magnified
+    reach = max(0.01, table.abs().max(axis=None))  # so that rounding is not magnified
     ax.set_yticks(rows, list(table.index), **_AS_TEXT)
-    ax.set(xlim=(-reach, reach), ylim=(len(rows) - 0.5, -0.5), xlabel="(mean - target) / SD")
+    ax.update_datalim([(-reach, 0), (reach, 0)], updatey=False)
+    ax.margins(x=0.1)
+    ax.set(ylim=(len(rows) - 0.5, -0.5), xlabel="(mean - target) / SD")
     ax.legend()
     return ax
 
@@ -175,7 +189,7 @@ def by_temperature(
     if table.index[0] <= (matching := fit.matching_temperature) <= table.index[-1]:
         ax.axvline(matching, color="grey", linestyle=":", label="matching temperature")
     ax.set_xlabel("temperature")
-    ax.legend()
+    ax.legend(loc="upper left")
     return ax
 
 
@@ -204,11 +218,19 @@ def _axes(ax: Axes | None, height: float = 3.6) -> Axes:
     return plt.subplots(figsize=(6.4, height), layout="constrained")[1] if ax is None else ax
 
 
+def _from_zero(ax: Axes) -> None:
+    """With no fixed limits, which would hide the points of another plot on a shared axis."""
+    ax.update_datalim([(0, 0)], updatex=False)
+    ax.lines[-1].sticky_edges.y.append(0)
+    ax.margins(y=0.1)
+
+
 def _intervals(ax: Axes, table: pd.DataFrame, centre: str, label: str, parameter: str) -> Axes:
     places = table.index
     ax.plot(places, table[centre], "o-", color="C0", label=label)
     ax.vlines(places, table["lower"], table["upper"], color="C0")
     ax.set_xscale("log")
+    ax.margins(y=0.15)
     if len(places) <= _MAX_TICKS:
         ax.set_xticks(places, _distinct_labels(places))
         ax.set_xticks([], minor=True)

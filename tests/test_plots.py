@@ -106,6 +106,22 @@ def test_tempering_is_exact_for_a_median():
     assert_quantiles(row, grid, heights / 3 - grid**2 / 2)
 
 
+def test_tempering_finds_where_a_likelihood_levels_off():
+    z, v, u = np.random.default_rng(0).normal(size=(3, 80))
+    data = {"z": z, "x": z + v, "y": u + v}
+    with pm.Model():
+        slope = pm.Normal("slope", 0, 10)
+        mc.BETELLikelihood("y", lambda d: d["z"] * (d["y"] - slope * d["x"]), observed=data)
+        row = mc.fit().by_temperature([5]).iloc[0]
+    steps = np.linspace(-6, 6, 601)
+    grid = np.sinh(steps) / 5
+    heights = np.array([dual_solution(z * (data["y"] - b * data["x"])).sum() for b in grid])
+    log_density = heights / 5 + stats.norm.logpdf(grid, 0, 10) + np.log(np.cosh(steps))
+    assert_quantiles(row, grid, log_density, within=0.03)
+    # The example is over twice as wide as a normal likelihood would be at this temperature.
+    assert row["upper"] - row["lower"] > 2 * 5**0.5 * (row["sandwich_upper"] - row["sandwich_lower"])
+
+
 def test_the_untempered_mroz_posterior_is_the_reference():
     table, (means, sds) = mc.fit(mroz()).by_temperature([1]), MROZ_POSTERIOR
     np.testing.assert_array_less(abs(table["median"] - means) / sds, 0.15)
@@ -177,6 +193,14 @@ def test_tilt_weights_marks_the_heaviest_rows(betel):
     ratios = 80 * np.exp(dual_solution(centred(np.c_[X, X**2], betel.estimate["mu"])))
     np.testing.assert_allclose(ax.lines[0].get_ydata(), ratios, rtol=1e-6)
     assert [int(text.get_text()) for text in ax.texts] == list(np.argsort(-ratios)[:3])
+
+
+def test_a_shared_axis_hides_no_point(icl):
+    flat = mc.fit(section_8(None, CHART, counts=[5] * 20))
+    axes = plt.subplots(1, 2, sharey=True)[1]
+    for fit, ax in zip((icl, flat), axes, strict=True):
+        mc.plots.tilt_weights(fit, ax=ax)
+    assert axes[0].get_ylim()[1] > icl.laws()["ratio"].max() > 1.4
 
 
 def test_the_shaded_region_is_the_hull():

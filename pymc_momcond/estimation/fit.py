@@ -189,8 +189,8 @@ class Fit:
     ) -> pd.DataFrame:
         """How the posterior, priors included, moves with the temperature. Nothing is compiled.
 
-        It is found by importance sampling about the modes, so it can miss a distant plateau, which
-        `mc.diagnose` reports.
+        It is found by importance sampling about the modes, and about those of a much hotter
+        posterior. It can still miss a distant plateau, which `mc.diagnose` reports.
 
         Parameters
         ----------

@@ -23,8 +23,10 @@ LEAST_ESS = 200
 _MAX_TEMPERATURES = 50
 _MAX_DRAWS = 2**17  # in one round, over all the temperatures
 _MAX_ELEMENTS = 200  # past which deterministics are left out
+_NEGLIGIBLE = 1e-12  # a weight; a deterministic may be NaN that far out
 _DEGREES = 4
 _ADAPTATIONS = 2
+_SCOUT = 16  # times the highest temperature: its draws reach where a likelihood levels off
 
 
 class _Tempered(Objectives):
@@ -137,7 +139,7 @@ def temper(
         )
     modes = {
         t: [_Proposal(x.point, x.root) for x in locate(_Tempered(graphs, t), [start]).modes]
-        for t in progress(list(temperatures), "Finding modes", progressbar)
+        for t in progress([*temperatures, _SCOUT * temperatures[-1]], "Finding modes", progressbar)
     }
     draws = 1 << int(draws - 1).bit_length()  # Sobol points are balanced only in powers of two
     pool = _Pool(graphs, draws, random_seed, progressbar)
@@ -154,6 +156,9 @@ def temper(
         weights = pool.weights(temperature)
         table = pd.DataFrame(np.nan, labels, ["median", "lower", "upper"])
         if _ess(weights) >= LEAST_ESS:
-            table[:] = np.quantile(values, shares, 0, weights=weights, method="inverted_cdf").T
+            kept = weights > _NEGLIGIBLE
+            table[:] = np.quantile(
+                values[kept], shares, 0, weights=weights[kept], method="inverted_cdf"
+            ).T
         tables[temperature] = table.assign(ess=_ess(weights))
     return pd.concat(tables, names=["temperature", "parameter"]).swaplevel().loc[labels]
