@@ -119,7 +119,8 @@ def test_tempering_finds_where_a_likelihood_levels_off():
     log_density = heights / 5 + stats.norm.logpdf(grid, 0, 10) + np.log(np.cosh(steps))
     assert_quantiles(row, grid, log_density, within=0.03)
     # The example is over twice as wide as a normal likelihood would be at this temperature.
-    assert row["upper"] - row["lower"] > 2 * 5**0.5 * (row["sandwich_upper"] - row["sandwich_lower"])
+    normal_width = 5**0.5 * (row["sandwich_upper"] - row["sandwich_lower"])
+    assert row["upper"] - row["lower"] > 2 * normal_width
 
 
 def test_the_untempered_mroz_posterior_is_the_reference():
