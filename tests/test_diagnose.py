@@ -78,10 +78,10 @@ def test_a_wide_baseline_gives_a_wide_posterior_until_it_is_tempered():
     assert not risks(mean_by_icl(x, chart, temperature=0.11))
 
 
-def test_model_m_is_too_narrow_and_its_variance_is_blamed():
+def test_model_m_is_too_narrow_and_its_moments_are_rejected():
     found = risks(section_8(np.random.default_rng(0).normal(0, 2, 2000), CHART))
     assert found["spread_ratio"].figure == pytest.approx(0.55, abs=0.05)
-    assert found["overidentification"].details.abs().idxmax() == "moment 1"
+    assert found["overidentification"].figure < 1e-100
 
 
 def test_a_slope_under_independent_baselines_is_reported_as_biased():

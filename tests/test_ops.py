@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import cache
 
 import jax
 import numpy as np
@@ -34,6 +35,26 @@ def by_scipy(point):
     return COUNTS @ dual_solution(moments.T - target, np.exp(log_baseline))
 
 
+def exact_gradient(point):
+    """By complex steps through plain Newton iterations, so exact enough to difference again."""
+
+    def value(point):
+        moments, target, log_baseline = split(point)
+        moments, multiplier = moments - target[:, None], np.zeros(COUNT)
+        for _ in range(12):
+            weighted = moments * np.exp(log_baseline + multiplier @ moments)
+            multiplier = multiplier - np.linalg.solve(weighted @ moments.T, weighted.sum(axis=1))
+        log_weights = log_baseline + multiplier @ moments
+        return COUNTS @ (log_weights - np.log(np.exp(log_weights).sum()))
+
+    return np.array([value(point + move).imag / 1e-30 for move in 1e-30j * np.eye(len(point))])
+
+
+@cache
+def hessian():
+    return central_differences(exact_gradient, POINT)
+
+
 def graph():
     point = pt.tensor("point", shape=POINT.shape)
     moments, target, log_baseline = split(point)
@@ -50,8 +71,8 @@ def test_value_and_two_derivatives_match_finite_differences(mode):
     found = function(POINT)
     assert found[0] == pytest.approx(by_scipy(POINT), rel=1e-10)
     np.testing.assert_allclose(found[1], central_differences(by_scipy, POINT), atol=1e-6)
-    expected = central_differences(lambda x: function(x)[1] @ DIRECTION, POINT, 1e-5)
-    np.testing.assert_allclose(found[2], expected, atol=1e-6)
+    stated_precision = 1e-7 * np.linalg.norm(hessian(), 2)
+    np.testing.assert_allclose(found[2], hessian() @ DIRECTION, atol=stated_precision)
 
     outside, *derivatives = function(INFEASIBLE)
     assert outside == -np.inf
@@ -63,9 +84,7 @@ def test_jax_differentiates_the_converted_graph_itself():
     converted = jax_funcify(FunctionGraph([point], [value]))
     gradient = jax.jit(jax.grad(lambda x: converted(x)[0]))
     np.testing.assert_allclose(gradient(POINT), central_differences(by_scipy, POINT), atol=1e-6)
-    np.testing.assert_allclose(
-        jax.jacfwd(gradient)(POINT), central_differences(gradient, POINT, 1e-5), atol=1e-6
-    )
+    np.testing.assert_allclose(jax.jacfwd(gradient)(POINT), hessian(), atol=1e-6)
     assert np.isfinite(gradient(INFEASIBLE)).all()
 
 
@@ -113,3 +132,33 @@ assert settings() == before
 assert not {"jax", "arviz", "matplotlib", "dask", "nutpie"} & (set(sys.modules) - loaded)
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+INSTRUMENTS = RNG.normal(size=(ROWS, COUNT))
+FORMS = {
+    "product": lambda r: (INSTRUMENTS * r[:, None]).T - np.zeros((COUNT, 1)),
+    "with an intercept": lambda r: pt.concatenate([r[None, :], (r[:, None] * INSTRUMENTS).T]),
+    "weighted": lambda r: INSTRUMENTS.T * r * (1 + COUNTS),
+    "with a target": lambda r: INSTRUMENTS.T * r - 0.01,
+    "two residuals": lambda r: pt.concatenate([r[None, :] ** 3, INSTRUMENTS.T * r]),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("mode", ["FAST_COMPILE", "JAX"])
+def test_instruments_times_a_residual_are_read_in_place(form, mode):
+    residual, at = pt.tensor(shape=(ROWS,)), np.where(np.arange(ROWS) == 3, 0, POINT[:ROWS])
+    moments = FORMS[form](residual)
+    log_probs = tilt(moments, np.zeros(ROWS)).log_probs
+    factored = log_probs.owner.inputs[2].type.shape != (0,)
+    assert factored == (form not in ("with a target", "two residuals"))
+
+    gradient = pytensor.grad(log_probs.sum(), residual)
+    outputs = [log_probs, gradient, pytensor.grad(gradient @ COUNTS, residual)]
+    function = pytensor.function([residual], outputs, mode=mode)
+    matrix = pytensor.function([residual], moments.T, mode="FAST_COMPILE")
+    np.testing.assert_allclose(function(at)[0], dual_solution(matrix(at)))
+    expected = central_differences(lambda r: dual_solution(matrix(r)).sum(), at)
+    np.testing.assert_allclose(function(at)[1], expected, rtol=1e-6, atol=1e-6)
+    expected = central_differences(lambda r: function(r)[1] @ COUNTS, at, 1e-5)
+    np.testing.assert_allclose(function(at)[2], expected, rtol=1e-5, atol=1e-5)

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import fuzz
 import jax
 import numpy as np
 import pymc as pm
@@ -117,3 +118,12 @@ def test_a_row_of_baseline_zero_keeps_probability_zero():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         mc.project(*arguments)
+
+
+# With the two seeds on which a face test blind to collinearity refused a feasible target.
+@pytest.mark.parametrize("seeds", [range(120), [10887, 33009]], ids=["a slice", "collinear"])
+def test_hard_cases_agree_with_a_linear_program_and_exact_arithmetic(seeds):
+    for seed in seeds:
+        _, outcome, error = fuzz.check(seed, precisely=True)
+        assert outcome == "feasible" or outcome.startswith("infeasible"), seed
+        assert error < 1e-9, seed

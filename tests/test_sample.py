@@ -233,3 +233,12 @@ def test_results_survive_netcdf(tmp_path):
     opened = az.from_netcdf(tmp_path / "fit.nc")
     np.testing.assert_array_equal(opened["posterior"]["beta"], idata["posterior"]["beta"])
     np.testing.assert_array_equal(opened["observed_data"]["y"], idata["observed_data"]["y"])
+
+
+def test_a_kept_sampler_follows_every_change_of_the_data():
+    with section_8(X, mutable=True) as model:
+        pm.Deterministic("shifted", model["mu"] + pm.Data("shift", 1.0))
+        first = mc.sample(random_seed=0, **SHORT)
+        pm.set_data({"shift": 2.0})
+        second = mc.sample(random_seed=0, **SHORT)
+    np.testing.assert_allclose(draws_of(second, "shifted"), draws_of(first, "shifted") + 1)

@@ -9,6 +9,7 @@ from scipy.special import softmax
 from pymc_momcond.assessment.report import Finding
 from pymc_momcond.estimation.expansion import Expansion
 from pymc_momcond.inference.objectives import Objectives
+from pymc_momcond.likelihoods.ambient import AmbientRV
 
 _DOMINANT = 5
 
@@ -22,11 +23,13 @@ def check_tilt(objectives: Objectives, points: np.ndarray) -> Iterator[Finding]:
             terms = [p * p / q for p, q in zip(tilts, baselines, strict=True)]
             squares = [total + term for total, term in zip(squares, terms, strict=True)]
             shares.append([1 / term.sum() for term in terms])
-    if not shares:
+    # An ambient likelihood tilts quadrature nodes, which mean nothing to a user.
+    nodes = [isinstance(L.op, AmbientRV) for L in objectives.likelihoods]
+    if not shares or all(nodes):
         return
     on_data = [L.op.baseline_is_data for L in objectives.likelihoods]
     share = np.median(shares, axis=0)
-    worst = np.lexsort([share, np.logical_not(on_data)])[0]
+    worst = np.lexsort([share, np.logical_not(on_data), nodes])[0]
     likelihood, size = objectives.likelihoods[worst], len(baselines[worst])
     ratios = np.sqrt(squares[worst] / len(shares) / baselines[worst])
     dominant = pd.Series(likelihood.op.spread_out(ratios), name="ratio").nlargest(_DOMINANT)

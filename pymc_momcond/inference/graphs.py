@@ -25,6 +25,7 @@ from pymc_momcond.likelihoods.design import check_design
 from pymc_momcond.likelihoods.icl import has_rows, on_rows
 from pymc_momcond.ops import tilt
 from pymc_momcond.symbolic.evaluation import interpret, without_c_compiler
+from pymc_momcond.symbolic.factoring import weighted_sum
 from pymc_momcond.symbolic.jumps import Threshold, find_steps, smooth
 
 Function = Callable[..., list[np.ndarray]]
@@ -74,7 +75,8 @@ class Graphs:
         self._shares, self._counts, self._log_baselines = (
             [pt.dvector() for _ in matrices] for _ in range(3)
         )
-        self._means = [G @ shares for G, shares in zip(self._matrices, self._shares, strict=True)]
+        self._means = list(map(weighted_sum, self._matrices, self._shares))
+        self.compiled: dict[Any, Any] = {}  # what a sampler last compiled, by what it depends on
 
     def read(self) -> list[Likelihood]:
         """Also checks the data, which `pm.set_data` may have changed."""
@@ -130,6 +132,13 @@ class Graphs:
         others = [rv for rv in model.basic_RVs + model.potentials if rv not in self._own]
         (log_rest,) = _stabilised(self.parameters.in_terms_of(self._x, [model.logp(others)]))
         return self._with_gradient([], -log_rest)
+
+    @cached_property
+    def exact(self) -> Function:
+        """Minus the log-likelihood and its gradient, of lists of counts and log baselines."""
+        terms = map(pt.dot, self._counts, self._log_probs)
+        cost = -sum(terms, pt.zeros((), "float64"))
+        return self._with_gradient([*self._counts, *self._log_baselines], cost)
 
     @cached_property
     def relaxed(self) -> Function:

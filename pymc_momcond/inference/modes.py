@@ -81,6 +81,11 @@ def explain_failure(objectives: Objectives, point: np.ndarray) -> str:
             )
         if not is_feasible(moments):
             return f"In {likelihood.name!r}, {explain_infeasibility(moments, op.labels, op.unit)}"
+    if not all(objectives.graphs.sound(point)):
+        return (
+            "No tilt of the baseline exists near the data's moments (Assumption 1), or the "
+            "quadrature cannot resolve it: `mc.project_ambient` says which. Use another baseline."
+        )
     return (
         "The log density or its gradient is not finite, although the moments can be met. Check "
         "the priors and other likelihoods with `model.debug()`, or give `initvals`."

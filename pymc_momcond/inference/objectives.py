@@ -11,6 +11,8 @@ from pymc_momcond.projection.solver import compiled_solver
 
 Evaluation = tuple[float, np.ndarray]
 
+_BLOCK = 4096
+
 
 class Objectives:
     """On the data as it now stands. Unless ``bayesian``, priors and temperatures are ignored."""
@@ -41,10 +43,11 @@ class Objectives:
 
         At 0 every parameter is feasible, and at 1 it is the likelihood itself.
         """
-        if share == 1 and not all(self.graphs.sound(x)):
-            return np.inf, np.zeros_like(x)
-        data = *self.shares, *self.weights, *self.log_baselines
-        return _checked(*self.graphs.relaxed(x, share, *data))
+        data = *self.weights, *self.log_baselines
+        if share < 1:
+            return _checked(*self.graphs.relaxed(x, share, *self.shares, *data))
+        sound = all(self.graphs.sound(x))
+        return _checked(*self.graphs.exact(x, *data)) if sound else (np.inf, np.zeros_like(x))
 
     def posterior(self, x: np.ndarray) -> Evaluation:
         (rest, slope), (likelihood, other_slope) = self.rest(x), self.relaxed(x, 1.0)
@@ -111,12 +114,16 @@ def _checked(value: np.ndarray, gradient: np.ndarray) -> Evaluation:
 
 def whiten(moments: np.ndarray, shares: np.ndarray, centred: bool = True) -> np.ndarray:
     """A root of the inverse covariance under ``shares``, with a row per independent moment."""
-    scaled = (moments - (moments @ shares)[:, None] if centred else moments) * np.sqrt(shares)
-    size = np.abs(moments).max(axis=1)
-    units = np.abs(scaled).max(axis=1)
-    units[units <= RANK_TOLERANCE * size * np.sqrt(shares.max())] = np.inf  # a constant
-    triangle = np.linalg.qr((scaled / units[:, None]).T, mode="r")
-    _, spreads, directions = np.linalg.svd(triangle, full_matrices=False)
+    means = moments @ shares
+    # A QR factor of each block of rows, then of those: a Gram matrix would lose half the digits.
+    blocks = (slice(start, start + _BLOCK) for start in range(0, len(shares), _BLOCK))
+    centre = means[:, None] if centred else 0.0
+    triangles = np.vstack(
+        [np.linalg.qr(((moments[:, at] - centre) * np.sqrt(shares[at])).T, "r") for at in blocks]
+    )
+    units = np.abs(triangles).max(axis=0)
+    units[units <= RANK_TOLERANCE * np.abs(means)] = np.inf  # a constant
+    _, spreads, directions = np.linalg.svd(triangles / units, full_matrices=False)
     kept = spreads > RANK_TOLERANCE * spreads[0]
     return directions[kept] / spreads[kept, None] / units
 

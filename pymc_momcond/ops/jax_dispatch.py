@@ -11,7 +11,7 @@ from pytensor.link.jax.dispatch import jax_funcify
 from pymc_momcond.ops.cells import CellTerms, DrawWithinCells, cell_terms
 from pymc_momcond.ops.jax_newton import solve
 from pymc_momcond.ops.tilt import Sensitivity, Tilt
-from pymc_momcond.projection.sensitivity import sensitivity_formula
+from pymc_momcond.projection.sensitivity import scaled, sensitivity_formula
 
 # JAX samplers differentiate the converted graph themselves, and never see the Op's pullback.
 _tilt = jax.custom_jvp(solve)
@@ -40,7 +40,11 @@ def _funcify_tilt(op: Tilt, **kwargs: Any) -> Callable[..., Any]:
             "The projection needs float64, but JAX is in 32-bit mode. Leave PyTensor's `floatX` at "
             '"float64", or use the nutpie or pymc sampler.'
         )
-    return lambda moments, log_baseline: _tilt(jnp.asarray(moments), jnp.asarray(log_baseline))
+
+    def tilt(moments: Any, log_baseline: Any, scale: Any) -> Any:
+        return _tilt(scaled(jnp.asarray(moments), scale), jnp.asarray(log_baseline))
+
+    return tilt
 
 
 @jax_funcify.register(Sensitivity)

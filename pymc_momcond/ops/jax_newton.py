@@ -85,6 +85,7 @@ def solve(moments: Array, log_baseline: Array) -> tuple[Array, Array, Array, Arr
         allowed = criteria.STEP_TOLERANCE - criteria.RELATIVE_STEP_TOLERANCE * state.log_probs
         converged = (jnp.abs(change) <= allowed).all()
         rounding = criteria.FACE_TOLERANCE * jnp.abs(direction).sum() * row_sizes
+        rounding = jnp.minimum(rounding, criteria.MAX_RISE_ON_A_FACE)
         separated = (change <= 0).all() | ((change <= rounding).all() & (change < -0.5).any())
         size = lax.cond(
             (change > 1).any() & ~converged,

@@ -25,8 +25,8 @@ def _tilt(op: Tilt, **kwargs: Any) -> tuple[Callable[..., Any], int]:
     solve = compiled_solver()
 
     @numba_njit
-    def tilt(moments: np.ndarray, log_baseline: np.ndarray) -> tuple[np.ndarray, ...]:
-        log_probs, probs, multiplier, inverse_root, _ = solve(moments, log_baseline)
+    def tilt(moments: np.ndarray, log_baseline: np.ndarray, scale: np.ndarray) -> tuple[Any, ...]:
+        log_probs, probs, multiplier, inverse_root, _ = solve(moments, log_baseline, scale)
         return log_probs, probs, multiplier, inverse_root
 
     return tilt, _CACHE_KEY

@@ -12,14 +12,21 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.blockwise import Blockwise
 
 from pymc_momcond.compat import PortableOp
-from pymc_momcond.projection.sensitivity import sensitivity, sensitivity_formula
+from pymc_momcond.projection.sensitivity import scaled, sensitivity, sensitivity_formula
 from pymc_momcond.projection.solver import compiled_solver
+from pymc_momcond.symbolic.factoring import factor_rows
+
+
+def _standard(array: np.ndarray) -> np.ndarray:
+    """One memory layout means one compiled signature."""
+    return np.require(array, requirements="CW")
 
 
 class Tilt(PortableOp):
     """Projects a baseline ``q`` onto the laws ``p`` with ``G @ p = 0``.
 
-    The inputs are ``G`` (moments by rows) and ``log q``. The outputs are ``log p``, ``p``, the
+    The inputs are ``A`` (moments by rows), ``log q``, and a scale ``s`` for each row, which give
+    ``G = A * s``. An empty ``s`` stands for ones. The outputs are ``log p``, ``p``, the
     multiplier ``lam``, and a root ``R`` of the inverse of ``Omega = G diag(p) G'``. Where there is
     no projection, ``log p`` is ``-inf`` and the rest are zero, as is the gradient in ``G``.
 
@@ -34,11 +41,10 @@ class Tilt(PortableOp):
     """
 
     __props__ = ()
-    gufunc_signature = "(d,k),(k)->(k),(k),(d),(d,d)"
+    gufunc_signature = "(d,k),(k),(s)->(k),(k),(d),(d,d)"
 
-    def make_node(self, moments: Any, log_baseline: Any) -> Apply:
-        moments = pt.as_tensor_variable(moments).astype("float64")
-        log_baseline = pt.as_tensor_variable(log_baseline).astype("float64")
+    def make_node(self, *inputs: Any) -> Apply:
+        moments, log_baseline, scale = (pt.as_tensor_variable(x).astype("float64") for x in inputs)
         if (moments.ndim, log_baseline.ndim) != (2, 1):
             raise TypeError(
                 "Tilt takes a matrix of moments by rows and a vector with an entry per row, not "
@@ -47,20 +53,19 @@ class Tilt(PortableOp):
         count, rows = moments.type.shape
         shapes = [(rows,), (rows,), (count,), (count, count)]
         outputs = [pt.tensor(dtype="float64", shape=shape) for shape in shapes]
-        return Apply(self, [moments, log_baseline], outputs)
+        return Apply(self, [moments, log_baseline, scale], outputs)
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[Any]]) -> None:
-        # One memory layout means one compiled signature.
-        solution = compiled_solver()(*map(np.ascontiguousarray, inputs))
+        solution = compiled_solver()(*map(_standard, inputs))
         for output, value in zip(outputs, solution, strict=False):
             output[0] = value
 
-    def output_shapes(self, moments: Any, log_baseline: Any) -> list[tuple[Any, ...]]:
+    def output_shapes(self, moments: Any, *others: Any) -> list[tuple[Any, ...]]:
         count, rows = moments
         return [(rows,), (rows,), (count,), (count, count)]
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[TensorVariable]:
-        moments, _ = inputs
+        moments, _, scale = inputs
         _, probs, multiplier, root = outputs
         of_log_probs, of_probs, of_multiplier, of_root = (
             None if isinstance(cotangent.type, DisconnectedType) else cotangent
@@ -69,34 +74,41 @@ class Tilt(PortableOp):
         counts = pt.zeros_like(probs) if of_log_probs is None else of_log_probs
         if of_probs is not None:
             counts = counts + probs * of_probs
-        direct = 0
+        direct = None
         if of_root is not None:
             of_covariance = root.T @ of_root @ root.T @ root
-            pulled = -0.25 * (of_covariance + of_covariance.T) @ moments * probs
-            counts = counts + (moments * pulled).sum(axis=0)
+            pulled = -0.25 * (of_covariance + of_covariance.T) @ scaled(moments, scale) * probs
+            counts = counts + (scaled(moments, scale) * pulled).sum(axis=0)
             direct = 2 * pulled
 
         offset = pt.zeros_like(multiplier) if of_multiplier is None else of_multiplier
-        response, net = Sensitivity()(moments, probs, root, counts, offset)
-        return [multiplier[:, None] * net - response[:, None] * probs + direct, net]
+        response, net, of_scale = Sensitivity()(
+            moments, scale, probs, multiplier, root, counts, offset
+        )
+        of_product = multiplier[:, None] * net - response[:, None] * probs
+        if direct is not None:
+            of_product, of_scale = of_product + direct, of_scale + (direct * moments).sum(axis=0)
+        unscaled = scale.type.shape == (0,)
+        return [scaled(of_product, scale), net, pt.zeros_like(scale) if unscaled else of_scale]
 
 
 class Sensitivity(PortableOp):
-    """``v`` and ``t`` of `Tilt`'s gradient, from ``G``, ``p``, ``R``, ``c`` and ``b``."""
+    """``v``, ``t`` and ``d/ds`` of `Tilt`'s gradient, from ``A, s, p, lam, R, c`` and ``b``."""
 
     __props__ = ()
-    gufunc_signature = "(d,k),(k),(d,d),(k),(d)->(d),(k)"
+    gufunc_signature = "(d,k),(s),(k),(d),(d,d),(k),(d)->(d),(k),(k)"
 
     def make_node(self, *inputs: Any) -> Apply:
         tensors = [pt.as_tensor_variable(value).astype("float64") for value in inputs]
-        outputs = [pt.tensor(dtype="float64", shape=(size,)) for size in tensors[0].type.shape]
-        return Apply(self, tensors, outputs)
+        shapes = self.output_shapes(tensors[0].type.shape)
+        return Apply(self, tensors, [pt.tensor(dtype="float64", shape=shape) for shape in shapes])
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[Any]]) -> None:
-        outputs[0][0], outputs[1][0] = sensitivity(*inputs)
+        outputs[0][0], outputs[1][0], outputs[2][0] = sensitivity(*map(_standard, inputs))
 
     def output_shapes(self, moments: Any, *others: Any) -> list[tuple[Any, ...]]:
-        return [(size,) for size in moments]
+        count, rows = moments
+        return [(count,), (rows,), (rows,)]
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[TensorVariable]:
         # Fresh inputs give partial derivatives: the real ones depend on each other.
@@ -107,7 +119,7 @@ class Sensitivity(PortableOp):
             for result, cotangent in zip(sensitivity_formula(*free), cotangents, strict=True)
             if not isinstance(cotangent.type, DisconnectedType)
         )
-        gradients = grad(paired, free)
+        gradients = grad(paired, free, disconnected_inputs="ignore")
         return graph_replace(gradients, dict(zip(free, inputs, strict=True)), strict=False)
 
 
@@ -121,5 +133,8 @@ class Tilted(NamedTuple):
 def tilt(moments: TensorVariable, log_baseline: TensorVariable) -> Tilted:
     """Apply `Tilt`, over any leading batch axes. The target is already subtracted."""
     moments, log_baseline = pt.as_tensor_variable(moments), pt.as_tensor_variable(log_baseline)
-    batched = moments.ndim > 2 or log_baseline.ndim > 1
-    return Tilted(*(Blockwise(Tilt()) if batched else Tilt())(moments, log_baseline))
+    unscaled = pt.constant(np.zeros(0), dtype="float64")
+    if moments.ndim > 2 or log_baseline.ndim > 1:
+        return Tilted(*Blockwise(Tilt())(moments, log_baseline, unscaled))
+    moments, scale = factor_rows(moments) or (moments, unscaled)
+    return Tilted(*Tilt()(moments, log_baseline, scale))

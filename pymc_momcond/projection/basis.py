@@ -24,7 +24,7 @@ def factor(
     A moment that is dropped or nearly collinear gets a zero row in ``whitener``. Returns whether
     none is nearly collinear.
     """
-    count = len(second)
+    count = len(dropped)
     sound = True
     for a in range(count):
         for b in range(count):
@@ -50,14 +50,18 @@ def factor(
 
 @in_order
 def standardise(
-    moments: np.ndarray, working: np.ndarray, units: np.ndarray, row_sizes: np.ndarray
+    moments: np.ndarray,
+    scale: np.ndarray,
+    working: np.ndarray,
+    units: np.ndarray,
+    row_sizes: np.ndarray,
 ) -> bool:
     """Divide each moment by its median nonzero magnitude, to the power of two below.
 
     An outlier cannot move that unit, and the division is exact. Returns whether all is finite.
     """
     count, rows = moments.shape
-    bits = moments.view(np.int64)
+    bits = working.view(np.int64)
     histogram = np.empty(_EXPONENTS)
     for j in range(rows):
         row_sizes[j] = 0.0
@@ -65,6 +69,7 @@ def standardise(
         for exponent in range(_EXPONENTS):
             histogram[exponent] = 0.0
         for j in range(rows):
+            working[a, j] = moments[a, j] * (scale[j] if len(scale) else 1.0)
             histogram[(bits[a, j] >> 52) & (_EXPONENTS - 1)] += 1.0
         if histogram[_EXPONENTS - 1] > 0.0:
             return False
@@ -74,7 +79,7 @@ def standardise(
             remaining -= histogram[median]
         units[a] = math.ldexp(1.0, median - 1023) if rows > histogram[0] else 1.0
         for j in range(rows):
-            working[a, j] = moments[a, j] / units[a]
+            working[a, j] /= units[a]
             row_sizes[j] = max(row_sizes[j], abs(working[a, j]))
     return True
 
@@ -97,7 +102,7 @@ def rebase(
     for a in range(count):
         if whitener[a, a] != 0.0 or dropped[a] != 0:
             continue
-        combine(working, residuals[a], scratch)
+        combine(working, scratch[:0], residuals[a], scratch)
         noise = 0.0
         for c in range(a + 1):
             for b in range(c, a):

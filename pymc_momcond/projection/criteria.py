@@ -16,6 +16,8 @@ STEP_TOLERANCE = 1e-7
 RELATIVE_STEP_TOLERANCE = 1e-11
 # A target within this angle of a face of the hull counts as lying on it.
 FACE_TOLERANCE = 1e-12
+# Angles mean little among nearly collinear moments, so no log weight may rise by more than this.
+MAX_RISE_ON_A_FACE = 1e-5
 # A moment that the others reproduce to this relative precision, in every row, is redundant.
 RANK_TOLERANCE = 1e-11
 # Past this variance inflation a moment is replaced by its residual on the others.

@@ -19,7 +19,7 @@ import numpy as np
 from pymc_momcond.projection import criteria
 from pymc_momcond.projection.basis import factor, rebase, standardise
 from pymc_momcond.projection.criteria import Status
-from pymc_momcond.projection.sweeps import accumulate, combine, in_order, reweight
+from pymc_momcond.projection.sweeps import accumulate, combine, in_order, reweight, workspace
 
 
 @in_order
@@ -55,20 +55,21 @@ def _on_face(change: np.ndarray, row_sizes: np.ndarray, step_length: float) -> b
     """Whether the step sends some weights to zero and, but for rounding, raises none."""
     vanishing = False
     for j in range(len(change)):
-        if change[j] > criteria.FACE_TOLERANCE * step_length * row_sizes[j]:
+        rounding = criteria.FACE_TOLERANCE * step_length * row_sizes[j]
+        if change[j] > min(rounding, criteria.MAX_RISE_ON_A_FACE):
             return False
         vanishing |= change[j] < -0.5
     return vanishing
 
 
 @in_order
-def _start(log_baseline: np.ndarray, log_weights: np.ndarray, weights: np.ndarray) -> float:
+def _start(log_baseline: np.ndarray, log_weights: np.ndarray, roots: np.ndarray) -> float:
     """Set the weights to the baseline, the largest being 1. Returns the smallest log weight."""
     differing = 0
-    for j in range(len(weights)):
+    for j in range(len(roots)):
         differing += log_baseline[j] - log_baseline[0] != 0.0
         log_weights[j] = 0.0
-        weights[j] = 1.0
+        roots[j] = 1.0
     if differing == 0:
         return 0.0
     lowest = highest = log_baseline[0]
@@ -76,13 +77,14 @@ def _start(log_baseline: np.ndarray, log_weights: np.ndarray, weights: np.ndarra
         if not math.isfinite(value):
             return math.nan
         lowest, highest = min(lowest, value), max(highest, value)
-    reweight(log_weights, log_baseline, 1.0, highest, weights)
+    reweight(log_weights, log_baseline, 1.0, highest, roots)
     return lowest - highest
 
 
 @in_order
 def iterate(
     moments: np.ndarray,
+    scale: np.ndarray,
     log_baseline: np.ndarray,
     log_probs: np.ndarray,
     probs: np.ndarray,
@@ -92,18 +94,17 @@ def iterate(
     """Fill the last four arguments, which mean something only if the solve converged."""
     count, rows = moments.shape
     change = np.empty(rows)
-    vectors = np.empty((5, count))
-    first, step, direction, units, dropped = (
-        vectors[0], vectors[1], vectors[2], vectors[3], vectors[4]
-    )  # fmt: skip
-    second, whitener = np.empty((count, count)), np.empty((count, count))
-    residuals, basis = np.empty((count, count)), np.empty((count, count))
+    roots = probs  # of the weights, until the last step squares them
+    block, gram = workspace(count, rows)
+    vectors, squares = np.empty((4, count)), np.empty((3, count, count))
+    step, direction, units, dropped = vectors[0], vectors[1], vectors[2], vectors[3]
+    whitener, residuals, basis = squares[0], squares[1], squares[2]
     for a in range(count):
         multiplier[a], units[a], dropped[a] = 0.0, 1.0, 0.0
         for b in range(count):
             basis[a, b] = 1.0 if a == b else 0.0
 
-    headroom = -_start(log_baseline, log_probs, probs)
+    headroom = -_start(log_baseline, log_probs, roots)
     if math.isnan(headroom):
         return Status.NOT_FINITE
     working, row_sizes = moments, change
@@ -111,14 +112,16 @@ def iterate(
     for passes in range(criteria.MAX_PASSES):
         if not careful and (not sound or passes == criteria.FIRST_CAREFUL_PASS):
             careful, working, row_sizes = True, np.empty((count, rows)), np.empty(rows)
-            if not standardise(moments, working, units, row_sizes):
+            if not standardise(moments, scale, working, units, row_sizes):
                 return Status.NOT_FINITE
+            scale = scale[:0]
 
-        total = accumulate(working, probs, change, first, second)
+        accumulate(working, scale, roots, block, gram)
+        total = gram[count, count]
         log_total = math.log(total)
         if headroom + log_total < -1e-9:
             return Status.INFEASIBLE
-        sound = factor(second, dropped, whitener, residuals)
+        sound = factor(gram, dropped, whitener, residuals)
         rebases = 0 if sound else rebases + 1
         if rebases > criteria.MAX_REBASES_IN_A_ROW:
             break
@@ -131,7 +134,7 @@ def iterate(
         for a in range(count):
             whitened = step[a] = direction[a] = 0.0
             for b in range(a + 1):
-                whitened += whitener[a, b] * first[b]
+                whitened += whitener[a, b] * gram[count, b]
             gain += whitened * whitened / total
             for b in range(a + 1):
                 step[b] -= whitened * whitener[a, b]
@@ -141,7 +144,7 @@ def iterate(
                 direction[b] += step[a] * basis[a, b]
             step_length += abs(direction[b])
 
-        moving, positive, large = combine(working, step, change)
+        moving, positive, large = combine(working, scale, step, change)
         converged = moving == 0 or (careful and _settled(log_probs, change))
         if not converged and (
             positive == 0 or (careful and _on_face(change, row_sizes, step_length))
@@ -155,7 +158,7 @@ def iterate(
             share, root = 1.0 / total, math.sqrt(total)
             for j in range(rows):
                 log_probs[j] += change[j] - log_total
-                probs[j] *= share * abs(1.0 + change[j])
+                probs[j] = roots[j] * roots[j] * share * abs(1.0 + change[j])
             for a in range(count):
                 for c in range(count):
                     entry = 0.0
@@ -163,6 +166,6 @@ def iterate(
                         entry += whitener[a, b] * basis[b, c]
                     inverse_root[a, c] = entry * root / units[c]
             return Status.CONVERGED
-        reweight(log_probs, change, size, log_total, probs)
+        reweight(log_probs, change, size, log_total, roots)
         headroom += log_total
     return Status.GAVE_UP

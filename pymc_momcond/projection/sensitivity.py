@@ -1,49 +1,74 @@
-"""The vectors ``v`` and ``t`` of the projection's gradient. `ops.tilt` derives them."""
+"""The vectors ``v``, ``t`` and ``d/ds`` of the projection's gradient. `ops.tilt` derives them."""
 
 from typing import Any
 
 import numba
 import numpy as np
 
+_BLOCK = 1024  # rows whose partial sums stay in the first-level cache
+
+
+def scaled(moments: Any, scale: Any) -> Any:
+    """On PyTensor or JAX arrays. An empty ``scale`` stands for ones."""
+    return moments if getattr(scale, "type", scale).shape == (0,) else moments * scale
+
 
 def sensitivity_formula(
-    moments: Any, probs: Any, inverse_root: Any, counts: Any, offset: Any
-) -> tuple[Any, Any]:
+    moments: Any, scale: Any, probs: Any, multiplier: Any, root: Any, counts: Any, offset: Any
+) -> tuple[Any, Any, Any]:
     """On PyTensor or JAX arrays, which can differentiate it."""
     surplus = counts - probs * counts.sum()
-    response = inverse_root @ (moments @ surplus + offset) @ inverse_root
-    return response, surplus - probs * (response @ moments)
+    response = root @ (moments @ scaled(surplus, scale) + offset) @ root
+    pull = probs * (response @ moments)
+    net = surplus - scaled(pull, scale)
+    return response, net, net * (multiplier @ moments) - pull
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
 def sensitivity(
     moments: np.ndarray,
+    scale: np.ndarray,
     probs: np.ndarray,
-    inverse_root: np.ndarray,
+    multiplier: np.ndarray,
+    root: np.ndarray,
     counts: np.ndarray,
     offset: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The same as loops, which compile and run several times faster than the formula's graph."""
     count, rows = moments.shape
-    net, response, imbalance = np.empty(rows), np.empty(count), np.empty(count)
+    net, of_scale = np.empty(rows), np.empty(rows)
+    response, imbalance = np.empty(count), np.empty(count)
     total = 0.0
     for j in range(rows):
         total += counts[j]
-    for j in range(rows):
-        net[j] = counts[j] - probs[j] * total
     for a in range(count):
-        product = offset[a]
-        for j in range(rows):
-            product += moments[a, j] * net[j]
-        imbalance[a], response[a] = product, 0.0
+        imbalance[a], response[a] = offset[a], 0.0
+    for start in range(0, rows, _BLOCK):
+        block = range(np.uint64(start), np.uint64(min(rows, start + _BLOCK)))
+        for j in block:
+            net[j] = (counts[j] - probs[j] * total) * (scale[j] if len(scale) else 1.0)
+        for a in range(count):
+            product = 0.0
+            for j in block:
+                product += moments[a, j] * net[j]
+            imbalance[a] += product
     for a in range(count):
         whitened = 0.0
         for b in range(count):
-            whitened += inverse_root[a, b] * imbalance[b]
+            whitened += root[a, b] * imbalance[b]
         for b in range(count):
-            response[b] += whitened * inverse_root[a, b]
-    for a in range(count):
-        slope = response[a]
-        for j in range(rows):
-            net[j] -= probs[j] * (slope * moments[a, j])
-    return response, net
+            response[b] += whitened * root[a, b]
+    for start in range(0, rows, _BLOCK):
+        block = range(np.uint64(start), np.uint64(min(rows, start + _BLOCK)))
+        for j in block:
+            net[j] = of_scale[j] = 0.0
+        for a in range(count):
+            slope, tilt = response[a], multiplier[a]
+            for j in block:
+                net[j] += slope * moments[a, j]
+                of_scale[j] += tilt * moments[a, j]
+        for j in block:
+            pull = probs[j] * net[j]
+            net[j] = counts[j] - probs[j] * total - pull * (scale[j] if len(scale) else 1.0)
+            of_scale[j] = net[j] * of_scale[j] - pull
+    return response, net, of_scale

@@ -32,17 +32,27 @@ SOURCE_HASH = source_hash(
     __name__, *(module.__name__ for module in (basis, criteria, newton, sweeps))
 )
 _SYMBOL = f"pymc_momcond_solve_{SOURCE_HASH}"
-_SIGNATURE = types.intp(types.intp, types.intp, *[types.CPointer(types.float64)] * 6)
+_SIGNATURE = types.intp(*[types.intp] * 3, *[types.CPointer(types.float64)] * 7)
 _call_by_symbol = types.ExternalFunction(_SYMBOL, _SIGNATURE)
 
 
 def _from_pointers(
-    count: int, rows: int, moments: Any, log_q: Any, log_p: Any, p: Any, lam: Any, root: Any
+    count: int,
+    rows: int,
+    scaled: int,
+    moments: Any,
+    scale: Any,
+    log_q: Any,
+    log_p: Any,
+    p: Any,
+    lam: Any,
+    root: Any,
 ) -> int:
     log_probs, probs = numba.carray(log_p, rows), numba.carray(p, rows)
     multiplier, inverse_root = numba.carray(lam, count), numba.carray(root, (count, count))
     status = newton.iterate(
         numba.carray(moments, (count, rows)),
+        numba.carray(scale, scaled),
         numba.carray(log_q, rows),
         log_probs,
         probs,
@@ -59,16 +69,19 @@ def _from_pointers(
     return status.value + 1  # Numba returns 0 for an exception, which must not read as converged
 
 
-def _solve(moments: np.ndarray, log_baseline: np.ndarray) -> Solution:
+def _solve(moments: np.ndarray, log_baseline: np.ndarray, scale: Any = None) -> Solution:
+    factors = log_baseline[:0] if scale is None else scale
     count, rows = moments.shape
-    if len(log_baseline) != rows or rows == 0 or count == 0:
+    if len(log_baseline) != rows or 0 < len(factors) != rows or rows == 0 or count == 0:
         raise ValueError("The projection needs a moment, a row, and one baseline weight per row.")
     log_probs, probs = np.empty(rows), np.empty(rows)
     multiplier, inverse_root = np.empty(count), np.empty((count, count))
     code = _call_by_symbol(
         count,
         rows,
+        len(factors),
         np.ascontiguousarray(moments).ctypes,
+        np.ascontiguousarray(factors).ctypes,
         np.ascontiguousarray(log_baseline).ctypes,
         log_probs.ctypes,
         probs.ctypes,
@@ -92,13 +105,14 @@ def _library() -> Any:
 
 
 @cache
-def compiled_solver() -> Callable[[np.ndarray, np.ndarray], Solution]:
+def compiled_solver() -> Callable[..., Solution]:
     """Compile the solver, or load it from the cache.
 
     It maps float64 moments (moments by rows, target subtracted) and the log baseline (up to a
     constant) to the log probabilities, the probabilities, the multiplier, a matrix ``R`` with
     ``R.T @ R`` the inverse covariance of the moments, and a `Status`. Unless it converged, the log
-    probabilities are ``-inf`` and the other arrays zero. It keeps no state between calls.
+    probabilities are ``-inf`` and the other arrays zero. A third argument, unless it is empty, multiplies each row's moments.
+    The solver keeps no state between calls.
     """
     _library()
     return numba.njit(cache=True, nogil=True)(_solve)

@@ -1,7 +1,8 @@
 """The solver's passes over the rows, written so that LLVM vectorises them.
 
-``moments`` is moments by rows, so each moment is contiguous. Row indices are unsigned because
-Numba's handling of negative indices blocks vectorisation.
+``moments`` is moments by rows, so each moment is contiguous. Unless ``scale`` is empty, it holds a
+factor for each row: instruments times residuals then never have to be stored. Row indices are
+unsigned because Numba's handling of negative indices blocks vectorisation.
 """
 
 import math
@@ -14,6 +15,7 @@ from numba.extending import intrinsic
 from pymc_momcond.projection.criteria import STEP_TOLERANCE
 
 _BLOCK = 512  # rows that stay in the first-level cache while all their products are summed
+_LANES = 16  # a whole number of vectors, so that no scalar loop has to finish a tile
 _LOG2_E = 1 / math.log(2)
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4  # the first has 9 significant bits
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
@@ -43,7 +45,10 @@ def _power_of_two(_context: Any, _rounded: Any) -> Any:
 
 @numba.njit(fastmath={"contract"}, forceinline=True, **_INTERNAL)
 def _exp(x: float) -> float:
-    """exp(x) for x < 700, and 0 below -700. The C library's exp does not vectorise."""
+    """exp(x) for x < 700, and 0 below -350, where its square would underflow.
+
+    The C library's exp does not vectorise.
+    """
     rounded = x * _LOG2_E + _ROUNDER
     doublings = rounded - _ROUNDER
     rest = x - doublings * _LN2_HIGH - doublings * _LN2_LOW
@@ -54,75 +59,86 @@ def _exp(x: float) -> float:
     high = c[9] + c[10] * rest + (c[11] + c[12] * rest) * square
     fourth = square * square
     series = 1.0 + rest * (low + (middle + high * fourth) * fourth)
-    return series * _power_of_two(rounded) if x > -700.0 else 0.0
+    return series * _power_of_two(rounded) if x > -350.0 else 0.0
 
 
 @in_order
 def reweight(
-    log_weights: np.ndarray, change: np.ndarray, size: float, shift: float, weights: np.ndarray
+    log_weights: np.ndarray, change: np.ndarray, size: float, shift: float, roots: np.ndarray
 ) -> None:
-    """Add ``size * change - shift`` to the log weights, and exponentiate them into ``weights``."""
-    for j in range(len(weights)):
+    """Add ``size * change - shift`` to the log weights, and set the roots of the weights."""
+    for j in range(len(roots)):
         moved = log_weights[j] + (size * change[j] - shift)
         log_weights[j] = moved
-        weights[j] = _exp(moved)
+        roots[j] = _exp(0.5 * moved)
+
+
+@in_order
+def workspace(count: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The block and the result for `accumulate`, padded to whole tiles."""
+    padded = count + 3 - count % 3
+    # One more cache line keeps the block's rows from competing for the same cache sets.
+    stride = min(_BLOCK, (rows + _LANES - 1) // _LANES * _LANES) + 8
+    memory = np.empty(padded * stride + 8)
+    first = -np.int64(memory.ctypes.data) % 64 // 8
+    block = memory[first : first + padded * stride]
+    for j in range(count * stride, len(block)):
+        block[j] = 0.0
+    return block, np.empty((padded, padded))
 
 
 @any_order
 def accumulate(
-    moments: np.ndarray,
-    weights: np.ndarray,
-    scratch: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
-) -> float:
-    """Fill the weighted sums of the moments and of their products (lower triangle).
+    moments: np.ndarray, scale: np.ndarray, roots: np.ndarray, block: np.ndarray, gram: np.ndarray
+) -> None:
+    """Fill the lower triangle of the weighted sums of products of the moments and a row of ones.
 
-    Returns the sum of the weights.
+    So the row after the moments holds their weighted sums, and then the sum of the weights.
     """
     count, rows = moments.shape
-    for a in range(count):
-        first[a] = 0.0
-        for b in range(a + 1):
-            second[a, b] = 0.0
-    total = 0.0
+    padded = len(gram)
+    stride = np.uint64(len(block) // padded)
+    ones = np.uint64(count) * stride
+    for a in range(padded):
+        for b in range(padded):
+            gram[a, b] = 0.0
     for offset in range(0, rows, _BLOCK):
-        start = np.uint64(offset)
-        length = np.uint64(min(_BLOCK, rows - offset))
+        start, length = np.uint64(offset), np.uint64(min(_BLOCK, rows - offset))
+        whole = np.uint64((np.int64(length) + _LANES - 1) // _LANES * _LANES)
         for j in range(length):
-            total += weights[start + j]
+            block[ones + j] = roots[start + j]
         for a in range(count):
-            linear = square = 0.0
-            for j in range(length):
-                weighted = weights[start + j] * moments[a, start + j]
-                scratch[j] = weighted
-                linear += weighted
-                square += weighted * moments[a, start + j]
-            first[a] += linear
-            second[a, a] += square
-            # Four products at a time share one load of the weighted moment.
-            for b in range(0, a - 3, 4):
-                sum0 = sum1 = sum2 = sum3 = 0.0
+            row = np.uint64(a) * stride
+            if len(scale):
                 for j in range(length):
-                    sum0 += scratch[j] * moments[b, start + j]
-                    sum1 += scratch[j] * moments[b + 1, start + j]
-                    sum2 += scratch[j] * moments[b + 2, start + j]
-                    sum3 += scratch[j] * moments[b + 3, start + j]
-                second[a, b] += sum0
-                second[a, b + 1] += sum1
-                second[a, b + 2] += sum2
-                second[a, b + 3] += sum3
-            for b in range(a - a % 4, a):
-                product = 0.0
+                    block[row + j] = moments[a, start + j] * scale[start + j] * block[ones + j]
+            else:
                 for j in range(length):
-                    product += scratch[j] * moments[b, start + j]
-                second[a, b] += product
-    return total
+                    block[row + j] = moments[a, start + j] * block[ones + j]
+        for a in range(count + 1):
+            for j in range(length, whole):
+                block[np.uint64(a) * stride + j] = 0.0
+        # Tiles of three by three make nine products from six loads.
+        for a in range(0, padded, 3):
+            for b in range(0, a + 1, 3):
+                left, right = np.uint64(a) * stride, np.uint64(b) * stride
+                s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
+                for j in range(whole):
+                    i, k = left + j, right + j
+                    x0, x1, x2 = block[i], block[i + stride], block[i + stride + stride]
+                    y0, y1, y2 = block[k], block[k + stride], block[k + stride + stride]
+                    s00, s01, s02 = s00 + x0 * y0, s01 + x0 * y1, s02 + x0 * y2
+                    s10, s11, s12 = s10 + x1 * y0, s11 + x1 * y1, s12 + x1 * y2
+                    s20, s21, s22 = s20 + x2 * y0, s21 + x2 * y1, s22 + x2 * y2
+                for at, product in enumerate((s00, s01, s02, s10, s11, s12, s20, s21, s22)):
+                    gram[a + at // 3, b + at % 3] += product
 
 
 @any_order
-def combine(moments: np.ndarray, coefficients: np.ndarray, out: np.ndarray) -> tuple[int, int, int]:
-    """Set ``out = coefficients @ moments``.
+def combine(
+    moments: np.ndarray, scale: np.ndarray, coefficients: np.ndarray, out: np.ndarray
+) -> tuple[int, int, int]:
+    """Set ``out`` to the combination of the moments.
 
     Returns how many entries are not negligible, how many are positive, and how many exceed 1.
     """
@@ -138,6 +154,9 @@ def combine(moments: np.ndarray, coefficients: np.ndarray, out: np.ndarray) -> t
             one, other = coefficients[a], coefficients[a + 1]
             for j in range(length):
                 out[start + j] += one * moments[a, start + j] + other * moments[a + 1, start + j]
+        if len(scale):
+            for j in range(length):
+                out[start + j] *= scale[start + j]
         for j in range(length):
             value = out[start + j]
             moving += not abs(value) <= STEP_TOLERANCE

@@ -17,6 +17,7 @@ from pymc_momcond.sampling.starts import Starts
 from pymc_momcond.sampling.whitened import (
     COORDINATES,
     as_result_of,
+    fingerprint,
     whitened_model,
     whitened_starts,
 )
@@ -35,8 +36,11 @@ def run_nutpie(draws: int, starts: Starts, options: Options, seed: int) -> Any:
     tune = _NUTPIE_TUNE if options.tune is None else options.tune
     if tune < 1:
         raise ValueError('nutpie needs `tune` of at least 1. For none, use `nuts_sampler="pymc"`.')
-    with without_c_compiler():
-        compiled = nutpie.compile_pymc_model(whitened_model(starts, options.var_names))
+    kept, key = starts.objectives.graphs.compiled, fingerprint(starts, options.var_names)
+    if key not in kept:
+        kept.clear()
+        with without_c_compiler():
+            kept[key] = nutpie.compile_pymc_model(whitened_model(starts, options.var_names))
 
     # nutpie asks for a start by a seed, not by a chain. A tiny serial run shows which is which.
     points = whitened_starts(starts)
@@ -45,7 +49,7 @@ def run_nutpie(draws: int, starts: Starts, options: Options, seed: int) -> Any:
     def start(chain_seed: int) -> np.ndarray:
         return by_seed.setdefault(chain_seed, points[len(by_seed) % len(points)]).copy()
 
-    compiled = dataclasses.replace(compiled, initial_point_func=start)
+    compiled = dataclasses.replace(kept[key], initial_point_func=start)
     common = {"chains": options.chains, "seed": seed}
     nutpie.sample(
         compiled,

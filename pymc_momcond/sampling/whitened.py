@@ -4,11 +4,15 @@ External samplers then meet neither raw units nor correlated coefficients, which
 adaptation handles slowly or not at all.
 """
 
+import hashlib
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pymc as pm
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
+from pytensor.compile import SharedVariable
+from pytensor.graph.traversal import graph_inputs
 
 from pymc_momcond.compat import labelled_dataset, replace_group
 from pymc_momcond.sampling.starts import Starts
@@ -36,6 +40,21 @@ def whitened_model(starts: Starts, var_names: Any) -> pm.Model:
         for variable, value in zip(kept, values, strict=True):
             pm.Deterministic(variable.name, value, dims=model.named_vars_to_dims.get(variable.name))
     return whitened
+
+
+def fingerprint(starts: Starts, var_names: Any) -> Hashable:
+    """All that `whitened_model` freezes, beyond the model's structure."""
+    model, mode = starts.objectives.parameters.model, starts.modes[0]
+    leaves = graph_inputs([*model.named_vars.values(), *model.rvs_to_values.values()])
+    data = [x for x in leaves if isinstance(x, SharedVariable) and hasattr(x.type, "dtype")]
+    arrays = [mode.point, mode.root, *map(current_value, data)]
+    digests = [(x.shape, hashlib.sha256(np.ascontiguousarray(x)).digest()) for x in arrays]
+    return (
+        *digests,
+        *model.coords.items(),
+        None if var_names is None else tuple(var_names),
+        model.check_bounds,
+    )
 
 
 def whitened_starts(starts: Starts) -> list[np.ndarray]:

@@ -1,0 +1,72 @@
+"""BETEL as one would write it in plain JAX, sampled by NumPyro.
+
+For speed it takes full Newton steps, and never asks whether the target is inside the hull.
+"""
+
+import os
+import time
+
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false")
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.hmc import hmc
+from workloads import PRIOR_SD
+
+jax.config.update("jax_enable_x64", True)
+
+
+def potential(workload):
+    """Minus the log posterior, up to a constant."""
+    instruments = np.ascontiguousarray(workload.z.T)
+
+    def newton_step(moments, tilt):
+        weighted = moments * jnp.exp(tilt @ moments)
+        slope = weighted.sum(axis=1)
+        move = jnp.linalg.solve(weighted @ moments.T, slope)
+        return tilt - move, slope @ move / moments.shape[1]
+
+    def energy(beta):
+        moments = instruments * (workload.y - workload.mean(jnp.dot(workload.x, beta), jnp))
+        held = jax.lax.stop_gradient(moments)
+
+        def unfinished(state):
+            _, decrement, steps = state
+            return (decrement > 1e-10) & (steps < 50)
+
+        def advance(state):
+            return *newton_step(held, state[0]), state[2] + 1
+
+        solved = jax.lax.while_loop(unfinished, advance, (jnp.zeros(len(moments)), 1.0, 0))[0]
+        # At the solution, the derivative of one more step is the implicit derivative.
+        exponents = newton_step(moments, solved)[0] @ moments
+        log_likelihood = exponents.sum() - len(exponents) * jnp.log(jnp.exp(exponents).sum())
+        return beta @ beta / (2 * PRIOR_SD**2) - log_likelihood
+
+    return energy
+
+
+def gradients(workload, points):
+    """A call that takes the gradient at each point inside one compiled loop, as a sampler does."""
+    at_each = jax.jit(lambda each: jax.lax.map(jax.value_and_grad(potential(workload)), each))
+    points = jnp.asarray(points)
+    return lambda: jax.block_until_ready(at_each(points))
+
+
+def sample(workload, starts, draws=1000, tune=400):
+    """Chains by draws by parameters, and the seconds that they took after compiling."""
+    begin, step = hmc(potential(workload))
+    keys = jax.random.split(jax.random.PRNGKey(0), len(starts))
+    states = [
+        begin(start, tune, step_size=0.01, dense_mass=True, rng_key=key)
+        for start, key in zip(starts, keys, strict=True)
+    ]
+
+    def chain(state):
+        return jax.lax.scan(lambda s, _: ((s := step(s)), s.z), state, length=tune + draws)[1]
+
+    compiled = jax.jit(chain).lower(states[0]).compile()
+    began = time.perf_counter()
+    chains = np.array([compiled(state)[tune:] for state in states])
+    return chains, time.perf_counter() - began

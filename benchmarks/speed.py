@@ -1,0 +1,44 @@
+"""Times the package beside a plain JAX implementation, and prints Markdown tables.
+
+    python benchmarks/speed.py [table ...]
+
+The tables are gradients, sampling, icl, process, memory, cores and features; by default, all. The
+first also draws docs/cost.png. Everything but `cores` runs on one core. It needs Linux.
+"""
+
+import os
+
+CORES = sorted(os.sched_getaffinity(0))
+os.sched_setaffinity(0, CORES[:1])  # before any library counts them
+
+import platform  # noqa: E402
+import sys  # noqa: E402
+from importlib.metadata import version  # noqa: E402
+from pathlib import Path  # noqa: E402
+
+import against_rival  # noqa: E402
+import features  # noqa: E402
+import scaling  # noqa: E402
+
+TABLES = {
+    "gradients": against_rival.gradients,
+    "sampling": against_rival.sampling,
+    "icl": scaling.icl,
+    "process": scaling.process,
+    "memory": scaling.memory,
+    "cores": lambda: scaling.cores(CORES),
+    "features": features.table,
+}
+
+if __name__ == "__main__":
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    processor = next((x.split(":")[1] for x in lines if "model name" in x), platform.machine())
+    packages = ("pymc", "pytensor", "numba", "nutpie", "jax", "numpyro")
+    print(f"{processor.strip()}, Python {platform.python_version()}", end=", ")
+    print(", ".join(f"{name} {version(name)}" for name in packages))
+    for name in sys.argv[1:] or TABLES:
+        print(f"\n## {name}\n")
+        for number, row in enumerate(TABLES[name]()):
+            print("| " + " | ".join(row) + " |", flush=True)
+            if number == 0:
+                print("| --- " * len(row) + "|")

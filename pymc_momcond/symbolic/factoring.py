@@ -1,0 +1,94 @@
+"""Recognises moments that are fixed instruments times one residual, as most are.
+
+The solver can then read the instruments in place. Neither the moments nor their gradient is stored,
+which on large data costs more than the solve.
+"""
+
+from typing import NamedTuple
+
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.graph.basic import equal_computations
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.basic import Join
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.shape import SpecifyShape
+
+from pymc_momcond.symbolic.evaluation import (
+    current_value,
+    has_free_inputs,
+    has_parameters,
+    is_constant,
+)
+
+
+class _Product(NamedTuple):
+    matrices: list[TensorVariable]  # moments by rows, and free of the parameters
+    vectors: list[TensorVariable]  # each with an entry per row
+
+
+def factor_rows(moments: TensorVariable) -> tuple[TensorVariable, TensorVariable] | None:
+    """A matrix that is free of the parameters, and the vector that multiplies its columns."""
+    product = _factor(moments, transposed=False)
+    if product is None or not product.matrices or not product.vectors:
+        return None
+    matrix = pt.specify_shape(_multiply(product.matrices), moments.type.shape)
+    return matrix, _multiply(product.vectors)
+
+
+def weighted_sum(moments: TensorVariable, weights: TensorVariable) -> TensorVariable:
+    """``moments @ weights``."""
+    factors = factor_rows(moments)
+    return moments @ weights if factors is None else factors[0] @ (factors[1] * weights)
+
+
+def _multiply(factors: list[TensorVariable]) -> TensorVariable:
+    return pt.mul(*factors) if len(factors) > 1 else factors[0]
+
+
+def _factor(variable: TensorVariable, transposed: bool) -> _Product | None:
+    upright, node = variable.T if transposed else variable, variable.owner
+    if not has_free_inputs(variable) and not has_parameters(variable):
+        return _Product([upright], [])
+    op = node.op if node else None
+    scalar = getattr(op, "scalar_op", None)
+    if isinstance(op, SpecifyShape) or (isinstance(scalar, ps.Sub) and _is_zero(node.inputs[1])):
+        return _factor(node.inputs[0], transposed)
+    if isinstance(op, DimShuffle) and op.new_order == (1, 0):
+        return _factor(node.inputs[0], not transposed)
+    if upright.type.broadcastable == (True, False):
+        expanded = isinstance(op, DimShuffle) and node.inputs[0].ndim == 1
+        return _Product([], [node.inputs[0] if expanded else upright[0]])
+    if isinstance(scalar, ps.Mul):
+        factors = [_factor(operand, transposed) for operand in node.inputs]
+        known = [factor for factor in factors if factor]
+        if len(known) == len(factors):
+            matrices, vectors = (sum(lists, []) for lists in zip(*known, strict=True))
+            return _Product(matrices, vectors)
+    if isinstance(op, Join) and _join_axis(variable) == transposed:
+        return _stacked([_factor(x, transposed) for x in node.inputs if x.ndim == 2])
+    return None
+
+
+def _stacked(blocks: list[_Product | None]) -> _Product | None:
+    """Blocks of moments that all share one residual."""
+    known = [block for block in blocks if block and block.vectors]
+    if len(known) < len(blocks):
+        return None
+    residual, *others = (_multiply(block.vectors) for block in known)
+    if not all(equal_computations([residual], [other]) for other in others):
+        return None
+    if (full := next((block for block in known if block.matrices), None)) is None:
+        return None
+    ones = pt.ones_like(_multiply(full.matrices)[:1])
+    matrices = [_multiply(block.matrices or [ones]) for block in known]
+    return _Product([pt.concatenate(matrices)], [residual])
+
+
+def _join_axis(joined: TensorVariable) -> int:
+    node = joined.owner
+    return int(node.op.axis if hasattr(node.op, "axis") else current_value(node.inputs[0])) % 2
+
+
+def _is_zero(variable: TensorVariable) -> bool:
+    return is_constant(variable) and not current_value(variable).any()
