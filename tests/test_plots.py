@@ -131,8 +131,8 @@ def test_the_untempered_mroz_posterior_is_the_reference():
 
 def test_too_few_effective_draws_give_no_number():
     with pm.Model():
-        funnel = pm.Normal("funnel", 0, pm.LogNormal("scale", 0, 3), shape=40)
-        mc.BETELLikelihood("x", lambda x: x - funnel[0], observed=X)
+        pm.Normal("funnel", 0, pm.LogNormal("scale", 0, 3), shape=40)
+        mc.BETELLikelihood("x", lambda x: x, target=pm.Normal("mu"), observed=X)
         with pytest.warns(mc.MomentWarning, match="identify"):
             fit = mc.fit()
     with pytest.warns(mc.MomentWarning, match="effective sample size"):
