@@ -50,9 +50,8 @@ class Workload:
 def linear_iv(rows, moments):
     rng, count = np.random.default_rng(rows + moments), max(1, min(10, moments * 5 // 8))
     z, confounder = rng.normal(size=(rows, moments)), rng.normal(size=rows)
-    x = z @ rng.normal(size=(moments, count)) + rng.normal(
-        confounder[:, None] / 2, 1, (rows, count)
-    )
+    first_stage = np.linalg.qr(rng.normal(size=(moments, count)))[0]  # so that none is weak
+    x = z @ first_stage + rng.normal(confounder[:, None] / 2, 1, (rows, count))
     return Workload(f"linear IV, n={rows:,}, d={moments}", x.sum(axis=1) + confounder, x, z)
 
 

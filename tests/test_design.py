@@ -120,3 +120,11 @@ def test_blocks_refuse_dates_out_of_order():
     dates = pd.date_range("2000", periods=len(FRAME)).to_series().sample(frac=1, random_state=0)
     with pytest.raises(ValueError, match="sort_index"):
         mean_model(FRAME.set_index(dates.index), block_length=5)
+
+
+def test_clusters_are_reported_by_their_labels():
+    with mean_model(groups="school"):
+        laws, report = mc.fit().laws(), mc.diagnose(posterior_at(mu=[3.5, 3.501]))
+    sums = (FRAME["y"] - 3.5).groupby(FRAME["school"]).sum()
+    assert list(laws.index) == list(sums.index)
+    assert report.findings["tilt_ess"].details.index[0] == sums.idxmax()

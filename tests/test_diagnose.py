@@ -145,8 +145,7 @@ def test_the_draws_are_checked_for_feasibility_the_edge_and_the_prior():
         report = mc.diagnose(posterior_at(mu=draws))
         assert report.edge_share == np.mean(np.abs(draws) + draws.std() >= 1)
         assert {"edge_share", "units_per_moment"} <= set(report.at_risk)
-        narrow = mc.diagnose(posterior_at(mu=draws / 10))
-    assert narrow.prior_share == pytest.approx(1 - draws.var() / 100 / (x.var() / 5))
+    assert report.prior_share == pytest.approx(1 / (1 + 5 / x.var()), rel=1e-4)
 
 
 def test_the_row_that_dominates_the_tilt_is_named():

@@ -44,6 +44,7 @@ def test_reference_posteriors_and_marginal_likelihoods(build, means, sds, log_va
         idata = mc.sample(random_seed=0, progressbar=False)
         result = mc.marginal_likelihood(idata)
     assert_posterior(idata, "beta", means, sds)
+    assert "edge_divergences" not in mc.diagnose(idata, build()).at_risk
     assert result.log_value == pytest.approx(log_value, abs=0.1)
     assert 0 < result.se < 0.03
 

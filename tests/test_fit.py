@@ -3,7 +3,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from models import MROZ_REGRESSORS, card, linear_iv, mroz, section_8, working_women
+from models import MROZ_REGRESSORS, card, epil, linear_iv, mroz, section_8, working_women
 from pymc.model.fgraph import clone_model
 from scipy import optimize, stats
 from support import central_differences, dual_solution, normal_cell_means
@@ -201,3 +201,13 @@ def test_a_model_with_no_moment_likelihood_is_refused():
         pm.Normal("x", pm.Normal("mu"), observed=MODEL_M)
         with pytest.raises(ValueError, match="no moment likelihood"):
             mc.fit()
+
+
+def test_a_wide_profile_follows_the_ridge():
+    with pm.Model():
+        beta, names = pm.Normal("beta", shape=4), ["const", "progabide", "age", "base"]
+        scores = mc.moments.glm("y", names, beta, intercept=None, family="poisson")
+        mc.BETELLikelihood("y", scores, observed=epil(), groups="subject")
+        fit = mc.fit()
+    coarse, fine = (fit.profile("beta[1]", width=12, points=points) for points in (3, 49))
+    np.testing.assert_allclose(coarse, fine.iloc[::24], rtol=1e-3, atol=1e-6)

@@ -65,7 +65,8 @@ import pickle, matplotlib; matplotlib.use("Agg")
 import arviz as az, pymc_momcond as mc
 idata, model = az.from_netcdf("draws.nc"), pickle.load(open("model.pickle", "rb"))
 az.plot_trace(idata); az.plot_energy(idata)
-print(mc.diagnose(idata, model).tilt_ess, len(az.summary(idata)), az.loo(idata, pointwise=True).pareto_k.size)
+print(mc.diagnose(idata, model).tilt_ess, len(az.summary(idata)))
+print(az.loo(idata, pointwise=True).pareto_k.size)
 """
     found = run_python(script, cwd=tmp_path).split()
     assert list(map(float, found)) == pytest.approx([expected, 4, 428])

@@ -23,8 +23,8 @@ from pymc_momcond.estimation.maximum import maximise, unsuited
 from pymc_momcond.inference.graphs import graphs_of
 from pymc_momcond.inference.objectives import Objectives
 
-# Sorted rows, coarse cells and small samples can be harmless, so only the report mentions them.
-_ONLY_REPORTED = {"autocorrelation", "variance_kept", "units_per_moment"}
+# Sorted rows, coarse cells, small samples and firm priors can be harmless, or meant.
+_ONLY_REPORTED = {"autocorrelation", "variance_kept", "units_per_moment", "prior_share"}
 
 
 def diagnose(idata: Any, model: pm.Model | None = None, *, progressbar: bool = True) -> Diagnosis:
@@ -83,4 +83,4 @@ def _check_likelihood(
         yield from check_chart(declared, temperature)
         yield from check_spread(declared, temperature)
         yield from check_plateau(declared, posterior)
-        yield from check_prior(declared, temperature, points)
+        yield from check_prior(declared, posterior, temperature, points)

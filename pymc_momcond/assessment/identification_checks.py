@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 from pymc_momcond.assessment.report import Finding
 from pymc_momcond.estimation.declared import Declared, flatten
+from pymc_momcond.inference.descent import curvature
 from pymc_momcond.inference.modes import gauss_newton_root
 from pymc_momcond.inference.objectives import Objectives
 
@@ -92,7 +93,9 @@ def _far_share(posterior: Objectives, centre: np.ndarray, line: np.ndarray, held
     return float(np.nan_to_num(np.exp(far - np.logaddexp(far, near))))
 
 
-def check_prior(declared: Declared, temperature: float, points: np.ndarray) -> Iterator[Finding]:
+def check_prior(
+    declared: Declared, posterior: Objectives, temperature: float, points: np.ndarray
+) -> Iterator[Finding]:
     """``points`` are draws, or the posterior's mode alone."""
     expansion = declared.expansion
     widths = pd.Series(declared.sd(temperature * expansion.spread), declared.labels)
@@ -105,20 +108,23 @@ def check_prior(declared: Declared, temperature: float, points: np.ndarray) -> I
     yield Finding(
         "prior_shift",
         abs(shifts[worst]),
-        f"The priors, and any ordinary likelihood, move {worst} by {shifts[worst]:.2g} standard "
-        f"errors from the moments' own estimate, {estimate:.4g}.",
-        "They conflict with the moments. Check that each prior suits the data's units.",
+        f"The posterior's centre for {worst} lies {shifts[worst]:.2g} standard errors from the "
+        f"moments' own estimate, {estimate:.4g}.",
+        "The priors, or another likelihood, conflict with the moments. Check that each prior suits "
+        "the data's units.",
         abs(shifts[worst]) > 3,
         shifts,
     )
-    if len(points) > 1:
-        shares = (1 - steps.var(axis=0) / widths**2).clip(lower=0).rename("share").dropna()
-        yield Finding(
-            "prior_share",
-            shares.max(),
-            f"The priors, and any ordinary likelihood, give up to {shares.max():.0%} of the "
-            f"posterior's precision, for {shares.idxmax()}.",
-            "The prior drives that answer. Report it as such, or try a wider one.",
-            shares.max() > 0.5,
-            shares,
-        )
+    # From the curvature, not the draws: a skewed likelihood is narrower than its curvature too.
+    of_prior = curvature(posterior.rest, np.median(points, axis=0), expansion.basis)
+    narrowed = declared.sd(np.linalg.pinv(expansion.hessian / temperature + of_prior))
+    shares = (1 - (narrowed / widths) ** 2).clip(lower=0).rename("share").dropna()
+    yield Finding(
+        "prior_share",
+        shares.max(),
+        f"The priors, and any ordinary likelihood, give up to {shares.max():.0%} of the "
+        f"posterior's precision, for {shares.idxmax()}.",
+        "The prior drives that answer. Report it as such, or try a wider one.",
+        shares.max() > 0.5,
+        shares,
+    )

@@ -29,16 +29,17 @@ def check_tilt(objectives: Objectives, points: np.ndarray) -> Iterator[Finding]:
         return
     on_data = [L.op.baseline_is_data for L in objectives.likelihoods]
     share = np.median(shares, axis=0)
-    worst = np.lexsort([share, np.logical_not(on_data), nodes])[0]
+    worst = min(range(len(share)), key=lambda at: (nodes[at], not on_data[at], share[at]))
     likelihood, size = objectives.likelihoods[worst], len(baselines[worst])
     ratios = np.sqrt(squares[worst] / len(shares) / baselines[worst])
-    dominant = pd.Series(likelihood.op.spread_out(ratios), name="ratio").nlargest(_DOMINANT)
-    unit = likelihood.op.unit
+    unit, labels = likelihood.op.unit, likelihood.op.unit_labels
+    dominant = pd.Series(likelihood.op.spread_out(ratios), labels, name="ratio").nlargest(_DOMINANT)
+    which = "at positions" if labels is None else "labelled"
     yield Finding(
         "tilt_ess",
         share[worst] * size,
         f"The tilt of {likelihood.name!r} is worth {share[worst] * size:.4g} of its {size} {unit}. "
-        f"Those at positions {', '.join(map(str, dominant.index))} weigh most, up to "
+        f"Those {which} {', '.join(map(str, dominant.index))} weigh most, up to "
         f"{dominant.max():.3g} times their baseline weight.",
         f"A few {unit} carry the answer. Check them for errors, and check that the moments and the "
         "priors can hold in these data.",

@@ -29,6 +29,8 @@ def law_table(likelihood: Likelihood, probs: np.ndarray) -> pd.DataFrame:
 
 
 def _index(op: MomentRV, size: int) -> pd.Index:
+    if op.unit_labels is not None:
+        return op.unit_labels
     if not isinstance(op, ICLRV) or (bounds := op.chart.bounds).shape[1] > 1:
         return pd.RangeIndex(size, name=op.unit)
     lower, upper = bounds[:, 0].T

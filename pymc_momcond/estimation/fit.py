@@ -22,6 +22,7 @@ from pymc_momcond.estimation.tempering import LEAST_ESS, read_temperatures, temp
 from pymc_momcond.inference.graphs import Graphs, graphs_of
 from pymc_momcond.inference.modes import DISTINCT_MODES
 from pymc_momcond.inference.objectives import whiten
+from pymc_momcond.likelihoods.ambient import AmbientRV
 from pymc_momcond.likelihoods.icl import ICLRV, on_other_cells
 from pymc_momcond.progress import progress
 
@@ -94,9 +95,9 @@ class Fit:
 
     @property
     def tilts(self) -> dict[str, np.ndarray]:
-        """By likelihood, the tilt at the estimate: a probability for each unit or cell."""
-        likelihoods = self._expansion.objectives.likelihoods
-        return {L.name: L.op.spread_out(p) for L, p in zip(likelihoods, self._probs, strict=True)}
+        """By BETEL or ICL likelihood, the tilt at the estimate: a probability per unit or cell."""
+        pairs = zip(self._expansion.objectives.likelihoods, self._probs, strict=True)
+        return {L.name: L.op.spread_out(p) for L, p in pairs if not isinstance(L.op, AmbientRV)}
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Estimates, standard errors and Wald intervals, labelled by the model's coords."""

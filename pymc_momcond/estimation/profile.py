@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 
 from pymc_momcond.estimation.declared import Declared, flatten
-from pymc_momcond.inference.descent import descend
-from pymc_momcond.inference.modes import Mode, enter_hull
+from pymc_momcond.inference.modes import Mode, climb, enter_hull
 from pymc_momcond.inference.search import climb_steps
 from pymc_momcond.progress import progress
+
+_MAX_STAGES = 20
 
 
 @np.errstate(all="ignore")
@@ -27,18 +28,25 @@ def profile(
     points = len(reaches)
     values, heights = np.empty(points), np.full(points, -np.inf)
     for side in (np.flatnonzero(reaches >= 0), np.flatnonzero(reaches < 0)[::-1]):
-        point, reached = expansion.point, 0.0
+        point, reached, heading = expansion.point, 0.0, along
         for index in progress(list(side), "Profiling", progressbar):
-            start = point + (reaches[index] - reached) * along
-            values[index] = flatten(objectives.parameters.reported(start))[element]
-            if jumps:
-                best, _, heights[index] = climb_steps(objectives, Mode(start, holding, -np.inf))
-            else:
-                inside = enter_hull(objectives, start, holding)[1]
-                best, lowest, _ = descend(objectives.posterior, inside, holding, steps=100)
-                heights[index] = -lowest
-            if np.isfinite(heights[index]):
-                point, reached = best, reaches[index]
+            # In short stages, each from the last, because a long leap lands outside the hull.
+            stages = int(np.clip(np.ceil(abs(reaches[index] - reached)), 1, _MAX_STAGES))
+            for reach in np.linspace(reached, reaches[index], stages + 1)[1:]:
+                start = point + (reach - reached) * heading
+                if jumps:
+                    best = climb_steps(objectives, Mode(start, holding, -np.inf))
+                else:
+                    inside = enter_hull(objectives, start, holding)[1]
+                    best = climb(objectives.posterior, inside, holding)[0]
+                if not np.isfinite(best.height):
+                    break
+                if not jumps and abs(reach - reached) > 1e-3:
+                    heading = (best.point - point) / (reach - reached)
+                point, reached = best.point, reach
+            heights[index] = best.height
+            place = expansion.point + reaches[index] * along
+            values[index] = flatten(objectives.parameters.reported(place))[element]
     index = pd.Index(values, name=label)
     return pd.Series(heights - expansion.log_likelihood, index, name="log_likelihood").sort_index()
 

@@ -62,7 +62,8 @@ class Graphs:
         self._operands = [Operands(*rv.owner.inputs) for rv in self.variables]
         self._x = parameters.symbol()
         if variables is None:
-            model.logp(self._own, sum=False)  # refuses what a likelihood cannot score
+            with without_c_compiler():
+                model.logp(self._own, sum=False)  # refuses what a likelihood cannot score
 
         moments = [operands.moments for operands in self._operands]
         self.parents = [rv for rv in model.free_RVs if rv in set(ancestors(moments))]
@@ -130,7 +131,8 @@ class Graphs:
         """Minus the log of the priors and of any ordinary likelihoods, and its gradient."""
         model = self.parameters.model
         others = [rv for rv in model.basic_RVs + model.potentials if rv not in self._own]
-        (log_rest,) = _stabilised(self.parameters.in_terms_of(self._x, [model.logp(others)]))
+        with without_c_compiler():
+            (log_rest,) = _stabilised(self.parameters.in_terms_of(self._x, [model.logp(others)]))
         return self._with_gradient([], -log_rest)
 
     @cached_property

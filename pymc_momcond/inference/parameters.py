@@ -10,11 +10,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_fn
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-from pymc_momcond.symbolic.evaluation import interpret, without_c_compiler
+from pymc_momcond.symbolic.evaluation import interpret, substitute, without_c_compiler
 
 
 class Parameters:
@@ -58,7 +57,7 @@ class Parameters:
             if variable in self.slices:
                 value = _part(vector, self.slices[variable], value.shape).astype(variable.dtype)
             replacements[variable] = variable.type.filter_variable(value)
-        return graph_replace(list(graphs), replacements, strict=False)
+        return substitute(graphs, replacements)
 
     def values(self, vector: np.ndarray) -> dict[str, np.ndarray]:
         """The free variables, on the scale that the user declared."""
@@ -152,8 +151,8 @@ class Parameters:
         for rv in (model.values_to_rvs[variable] for variable in self.slices):
             transform = model.rvs_to_transforms[rv]
             pieces.append((transform.forward(rv, *rv.owner.inputs) if transform else rv).ravel())
-        vector = graph_replace(pt.concatenate(pieces).astype("float64"), given, strict=False)
-        return interpret(list(given.values()), [vector])
+        vector = pt.concatenate(pieces).astype("float64")
+        return interpret(list(given.values()), substitute([vector], given))
 
     def _point_function(self, overrides: Mapping[Any, Any]) -> Callable[..., dict[str, np.ndarray]]:
         with without_c_compiler(), np.errstate(all="ignore"):

@@ -49,6 +49,7 @@ class MomentRV(SymbolicRandomVariable):
     """Draws from the tilted law. Subclasses say how, and which terms make up the logp."""
 
     baseline_is_data = False
+    unit_labels: Any = None  # an index of the clusters, where they have labels
     unit: str  # what a column of the moment matrix is, for messages
     labels: tuple[str, ...]
     columns: tuple[str, ...] | None

@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 from pymc_momcond.arrays import as_floats
 from pymc_momcond.likelihoods.arguments import subtract_target
 from pymc_momcond.likelihoods.base import MomentLikelihood, MomentRV, Operands, draw_indices
-from pymc_momcond.likelihoods.design import Design, read_design
+from pymc_momcond.likelihoods.design import Design, read_design, unit_labels
 from pymc_momcond.symbolic.data import Data, GroupCodes
 from pymc_momcond.symbolic.evaluation import current_value
 from pymc_momcond.symbolic.tracing import MomentFunction, Part, stack, trace
@@ -107,7 +107,9 @@ class BETELLikelihood(MomentLikelihood):
             keys = [key for key in data.names if key in read]
             rows, columns = data.matrix(keys), tuple(data.labels(keys))
         design = read_design(data, rows, weights, groups, block_length)
-        return tilt_rows(matrix, rows, parts, temperature, design, columns)
+        variable = tilt_rows(matrix, rows, parts, temperature, design, columns)
+        variable.owner.op.unit_labels = unit_labels(data, groups)
+        return variable
 
 
 def tilt_rows(

@@ -88,6 +88,14 @@ def read_design(
     return design
 
 
+def unit_labels(data: Data, groups: Any) -> pd.Index | None:
+    """In the order of the units. `pm.Data` has no fixed labels."""
+    source = None if groups is None else _beside(data, groups, "`groups`")[0]
+    if source is None or isinstance(source, Variable):
+        return None
+    return pd.Index(pd.factorize(pd.Series(source), sort=True)[1], name="groups")
+
+
 def _beside(data: Data, source: Any, argument: str) -> tuple[Any, str]:
     """A vector that goes with the rows of ``data``, and its name in messages."""
     if isinstance(source, Hashable) and not isinstance(source, Variable | tuple | range):

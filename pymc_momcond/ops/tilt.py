@@ -19,7 +19,7 @@ from pymc_momcond.symbolic.factoring import factor_rows
 
 def _standard(array: np.ndarray) -> np.ndarray:
     """One memory layout means one compiled signature."""
-    return np.require(array, requirements="CW")
+    return np.require(array, requirements=("C", "W"))
 
 
 class Tilt(PortableOp):

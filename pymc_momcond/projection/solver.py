@@ -111,8 +111,8 @@ def compiled_solver() -> Callable[..., Solution]:
     It maps float64 moments (moments by rows, target subtracted) and the log baseline (up to a
     constant) to the log probabilities, the probabilities, the multiplier, a matrix ``R`` with
     ``R.T @ R`` the inverse covariance of the moments, and a `Status`. Unless it converged, the log
-    probabilities are ``-inf`` and the other arrays zero. A third argument, unless it is empty, multiplies each row's moments.
-    The solver keeps no state between calls.
+    probabilities are ``-inf`` and the other arrays zero. A third argument, unless it is empty,
+    multiplies each row's moments. The solver keeps no state between calls.
     """
     _library()
     return numba.njit(cache=True, nogil=True)(_solve)

@@ -14,6 +14,7 @@ from pymc_momcond.compat import replace_group, sampler_options
 from pymc_momcond.sampling.elliptical_slice import EllipticalSlice
 from pymc_momcond.sampling.options import Options
 from pymc_momcond.sampling.starts import Starts
+from pymc_momcond.sampling.tuning import nutpie_tune, target_accept
 from pymc_momcond.sampling.whitened import (
     COORDINATES,
     as_result_of,
@@ -23,17 +24,15 @@ from pymc_momcond.sampling.whitened import (
 )
 from pymc_momcond.symbolic.evaluation import without_c_compiler
 
-_NUTPIE_TUNE = 500  # the chains start in the posterior's bulk, with a metric that already fits
-
 
 def run_nutpie(draws: int, starts: Starts, options: Options, seed: int) -> Any:
     """Calls nutpie itself, because through `pm.sample` it cannot take a start for each chain."""
     import nutpie
 
-    settings = dict(options.nuts)
+    settings = {"target_accept": target_accept(starts), **options.nuts}
     if "max_treedepth" in settings:
         settings["maxdepth"] = settings.pop("max_treedepth")
-    tune = _NUTPIE_TUNE if options.tune is None else options.tune
+    tune = nutpie_tune(starts) if options.tune is None else options.tune
     if tune < 1:
         raise ValueError('nutpie needs `tune` of at least 1. For none, use `nuts_sampler="pymc"`.')
     kept, key = starts.objectives.graphs.compiled, fingerprint(starts, options.var_names)
@@ -88,7 +87,7 @@ def run_nutpie(draws: int, starts: Starts, options: Options, seed: int) -> Any:
 
 
 def _trim_if_interrupted(idata: Any, draws: int) -> None:
-    """nutpie pads chains with NaN. Keep the most draws that some chains all reached, as PyMC does."""
+    """nutpie pads chains with NaN. Keep the largest full block of draws, as PyMC does."""
     values = idata["posterior"][COORDINATES].values
     lengths = np.isfinite(values).all(axis=2).sum(axis=1)
     if not lengths.any():
@@ -106,7 +105,7 @@ def _trim_if_interrupted(idata: Any, draws: int) -> None:
 def run_jax(draws: int, starts: Starts, options: Options, seed: int) -> Any:
     import jax
 
-    settings = {"jitter": False, **options.nuts}
+    settings = {"jitter": False, "target_accept": target_accept(starts), **options.nuts}
     if "max_treedepth" in settings:
         depth = "max_tree_depth" if options.nuts_sampler == "numpyro" else "max_num_doublings"
         settings[depth] = settings.pop("max_treedepth")
@@ -153,7 +152,7 @@ def run_pymc(draws: int, starts: Starts, options: Options, seed: int) -> Any:
             potential=metric,
             rng=seed,
             compile_kwargs=keywords.get("compile_kwargs"),
-            **options.nuts,
+            **{"target_accept": target_accept(starts), **options.nuts},
         )
     return pm.sample(
         draws,

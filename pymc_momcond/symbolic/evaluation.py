@@ -1,6 +1,6 @@
 """Evaluates graphs through NumPy, for the few calls that would not repay seconds of compiling."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from pymc.pytensorf import rvs_in_graph
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
+from pytensor.graph.traversal import ancestors, explicit_graph_inputs, graph_inputs
 
 
 def without_c_compiler() -> Any:
@@ -42,6 +42,12 @@ def has_parameters(graph: Variable) -> bool:
     return bool(rvs_in_graph(graph))
 
 
+def substitute(graphs: Sequence[Variable], values: Mapping[Variable, Any]) -> list[Any]:
+    """PyTensor 2 fails on a replacement that lies only behind another, so those are left out."""
+    reached = set(ancestors(graphs, blockers=values))
+    return graph_replace(list(graphs), {old: new for old, new in values.items() if old in reached})
+
+
 def at_typical_parameters(graphs: Sequence[Variable]) -> list[Variable]:
     """Replace the random variables by plausible values, for checks that hold at any value."""
     variables = list(rvs_in_graph(list(graphs)))
@@ -55,7 +61,7 @@ def at_typical_parameters(graphs: Sequence[Variable]) -> list[Variable]:
         (1.07 * centre + 0.13).astype(centre.dtype) if centre.dtype.startswith("float") else centre
         for centre in centres
     ]
-    return graph_replace(list(graphs), dict(zip(variables, values, strict=True)), strict=False)
+    return substitute(graphs, dict(zip(variables, values, strict=True)))
 
 
 def current_value(graph: Variable) -> np.ndarray:

@@ -4,6 +4,7 @@ The solver can then read the instruments in place. Neither the moments nor their
 which on large data costs more than the solve.
 """
 
+from itertools import chain
 from typing import NamedTuple
 
 import pytensor.scalar as ps
@@ -63,8 +64,7 @@ def _factor(variable: TensorVariable, transposed: bool) -> _Product | None:
         factors = [_factor(operand, transposed) for operand in node.inputs]
         known = [factor for factor in factors if factor]
         if len(known) == len(factors):
-            matrices, vectors = (sum(lists, []) for lists in zip(*known, strict=True))
-            return _Product(matrices, vectors)
+            return _Product(*(list(chain(*lists)) for lists in zip(*known, strict=True)))
     if isinstance(op, Join) and _join_axis(variable) == transposed:
         return _stacked([_factor(x, transposed) for x in node.inputs if x.ndim == 2])
     return None

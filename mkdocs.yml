@@ -1,0 +1,38 @@
+site_name: pymc_momcond
+strict: true
+theme: readthedocs
+nav:
+  - index.md
+  - How to:
+      - moments.md
+      - designs.md
+      - sampling.md
+      - fit.md
+      - diagnostics.md
+      - comparing.md
+      - plots.md
+      - charts.md
+  - The paper:
+      - paper.md
+      - geometry.md
+      - prediction.md
+      - ambient.md
+  - Reference:
+      - limits.md
+      - speed.md
+      - from-r.md
+      - api.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: {warn_missing_types: false}
+            heading_level: 3
+            members_order: source
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
