@@ -28,6 +28,12 @@ def as_floats(values: Any, what: str) -> np.ndarray:
     return floats
 
 
+def check_finite(values: np.ndarray, what: str) -> None:
+    """As `as_floats` would, for an array that need not be copied."""
+    if not np.isfinite(values).all():
+        as_floats(values, what)
+
+
 def _numbers_and_booleans(array: np.ndarray) -> bool:
     """A frame with both kinds of column becomes an array of Python objects."""
     return array.dtype == object and all(isinstance(value, int | float) for value in array.flat)

@@ -58,3 +58,8 @@ def replace_group(idata: Any, group: str, dataset: Any) -> None:
         setattr(idata, group, dataset)
     else:
         idata[group] = dataset
+
+
+def list_observed_once(model: pm.Model) -> None:
+    """PyMC 5's `sample_posterior_predictive` appends the observed variables to the model again."""
+    del model.observed_RVs[len(set(model.observed_RVs)) :]

@@ -7,7 +7,10 @@ from scipy import optimize, special, stats
 
 from pymc_momcond.compat import PYMC_5
 
-INTERPRETED = {"compile_kwargs": {"mode": "FAST_COMPILE"}}
+
+def uncompiled():
+    """Keywords for PyMC's functions, fresh each time because they change them."""
+    return {"compile_kwargs": {"mode": "FAST_COMPILE"}}
 
 
 def interpreted(model, outputs):

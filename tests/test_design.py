@@ -4,7 +4,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 import statsmodels.api as sm
-from support import INTERPRETED, dual_solution, log_likelihood, posterior_at
+from support import dual_solution, log_likelihood, posterior_at, uncompiled
 
 import pymc_momcond as mc
 
@@ -38,7 +38,7 @@ def test_a_unit_is_the_weighted_sum_of_its_rows_less_the_target(design):
     model, expected = mean_model(**design), dual_solution(unit_sums(3.1, **design))
     assert log_likelihood(model, mu=3.1) == pytest.approx(expected.sum())
     idata = posterior_at(mu=np.append(3.1, np.random.default_rng(0).normal(3, 0.05, 399)))
-    pm.compute_log_likelihood(idata, model=model, progressbar=False, **INTERPRETED)
+    pm.compute_log_likelihood(idata, model=model, progressbar=False, **uncompiled())
     np.testing.assert_allclose(idata["log_likelihood"]["y"][0, 0], expected)
     assert len(az.loo(idata, pointwise=True).pareto_k) == len(expected)
 

@@ -6,9 +6,10 @@ import pytest
 from models import MROZ_REGRESSORS, card, epil, linear_iv, mroz, section_8, working_women
 from pymc.model.fgraph import clone_model
 from scipy import optimize, stats
-from support import central_differences, dual_solution, normal_cell_means
+from support import central_differences, dual_solution, normal_cell_means, posterior_at, uncompiled
 
 import pymc_momcond as mc
+from pymc_momcond.compat import labelled_dataset
 
 CHART = mc.Chart.from_distribution(stats.norm(), cells=20)
 MODEL_M = np.random.default_rng(0).normal(0, 1.4, 120)
@@ -211,3 +212,12 @@ def test_a_wide_profile_follows_the_ridge():
         fit = mc.fit()
     coarse, fine = (fit.profile("beta[1]", width=12, points=points) for points in (3, 49))
     np.testing.assert_allclose(coarse, fine.iloc[::24], rtol=1e-3, atol=1e-6)
+
+
+def test_predictive_draws_do_not_make_a_likelihood_count_twice():
+    with section_8(MODEL_M):
+        idata = posterior_at(mu=[0.1])
+        idata["observed_data"] = labelled_dataset({"x": MODEL_M}, {}, {})
+        pm.sample_posterior_predictive(idata, progressbar=False, **uncompiled())
+        after = mc.fit()
+    assert after.se == pytest.approx(mc.fit(section_8(MODEL_M)).se)

@@ -12,13 +12,13 @@ from pymc.model.transform.optimization import freeze_dims_and_data
 from pytensor.graph.traversal import ancestors
 from scipy import stats
 from support import (
-    INTERPRETED,
     central_differences,
     dual_solution,
     interpreted,
     log_likelihood,
     normal_cell_means,
     posterior_at,
+    uncompiled,
 )
 
 import pymc_momcond as mc
@@ -158,7 +158,7 @@ def test_pointwise_log_likelihood_is_labelled_and_feeds_loo(chart):
             **options,
         )
         draws = np.random.default_rng(0).normal(X.mean(), 0.05, 400)
-        idata = pm.compute_log_likelihood(posterior_at(mu=draws), progressbar=False, **INTERPRETED)
+        idata = pm.compute_log_likelihood(posterior_at(mu=draws), progressbar=False, **uncompiled())
     terms = idata["log_likelihood"]["x"]
     assert terms.dims == ("chain", "draw", "person")
     np.testing.assert_allclose(terms[0, 7], expected_terms(X, draws[7], chart))
@@ -182,7 +182,7 @@ def test_predictive_draws_are_whole_rows_labelled_by_column():
     with pm.Model():
         mu = pm.Normal("mu", 0, 0.1)
         mc.BETELLikelihood("rows", lambda data: data["b"] - data["a"] - 1 - mu, observed=frame)
-        draws = pm.sample_prior_predictive(5, random_seed=0, **INTERPRETED)["prior_predictive"][
+        draws = pm.sample_prior_predictive(5, random_seed=0, **uncompiled())["prior_predictive"][
             "rows"
         ]
     np.testing.assert_allclose(draws.sel(rows_column="b"), 3 * draws.sel(rows_column="a") + 1)
@@ -193,7 +193,7 @@ def test_predictive_draws_from_counts_are_counts():
     with pm.Model():
         mean = pm.Normal("mean", 4.5, 1e-9)
         mc.ICLLikelihood("rolls", lambda x: x, target=mean, chart=die, counts=[1000] * 6)
-        draws = pm.sample_prior_predictive(20, random_seed=0, **INTERPRETED)["prior_predictive"][
+        draws = pm.sample_prior_predictive(20, random_seed=0, **uncompiled())["prior_predictive"][
             "rolls"
         ]
     assert (draws.values.sum(axis=-1) == 6000).all()

@@ -136,7 +136,7 @@ assert not {"jax", "arviz", "matplotlib", "dask", "nutpie"} & (set(sys.modules) 
 
 INSTRUMENTS = RNG.normal(size=(ROWS, COUNT))
 FORMS = {
-    "product": lambda r: (INSTRUMENTS * r[:, None]).T - np.zeros((COUNT, 1)),
+    "product": lambda r: (INSTRUMENTS * r[:, None]).T,
     "with an intercept": lambda r: pt.concatenate([r[None, :], (r[:, None] * INSTRUMENTS).T]),
     "weighted": lambda r: INSTRUMENTS.T * r * (1 + COUNTS),
     "with a target": lambda r: INSTRUMENTS.T * r - 0.01,

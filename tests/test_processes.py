@@ -2,11 +2,10 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import cloudpickle
@@ -15,6 +14,7 @@ import pymc as pm
 import pytensor
 import pytest
 from models import MROZ_POSTERIOR, mroz, section_8
+from nutpie.sample import _BackgroundSampler
 from support import assert_posterior, draws_of
 
 import pymc_momcond as mc
@@ -73,20 +73,17 @@ print(az.loo(idata, pointwise=True).pareto_k.size)
 
 
 def test_an_interrupt_keeps_the_draws_so_far(monkeypatch):
-    import nutpie
+    # The interrupt comes once nutpie holds enough draws, however long that takes.
+    wait = _BackgroundSampler.wait
 
-    sample = nutpie.sample
+    def interrupted(sampler, **options):
+        for _ in range(10_000):
+            with suppress(TimeoutError):
+                return wait(sampler, timeout=0.2)
+            if np.isfinite(draws_of(sampler.inspect(), "beta")).all(axis=1).sum() > 5000:
+                raise KeyboardInterrupt
 
-    def interrupted(*arguments, **options):
-        def interrupt(chains):
-            if min(chain.finished_draws for chain in chains) > 2000 and not sent.is_set():
-                sent.set()
-                os.kill(os.getpid(), signal.SIGINT)
-
-        return sample(*arguments, **{**options, "progress_callback": interrupt})
-
-    sent = threading.Event()
-    monkeypatch.setattr(nutpie, "sample", interrupted)
+    monkeypatch.setattr(_BackgroundSampler, "wait", interrupted)
     idata = mc.sample(10**6, model=mroz(), chains=2, cores=2, random_seed=0, quiet=True)
     draws = draws_of(idata, "beta")
     assert 2000 < len(draws) < 2 * 10**6

@@ -48,12 +48,11 @@ def check_spread(declared: Declared, temperature: float) -> Iterator[Finding]:
         declared.labels,
     )
     ratios = table["ratio"] = table["likelihood_sd"] / table["sandwich_se"]
-    fourth = sum(
-        counts @ (influence @ declared.slopes.T) ** 4
-        for influence, counts in zip(
-            expansion.influences, expansion.objectives.weights, strict=True
-        )
-    )
+    pairs = list(zip(expansion.influences, expansion.objectives.weights, strict=True))
+    fourth = [
+        sum(counts @ np.square(np.square(influence @ slope)) for influence, counts in pairs)
+        for slope in declared.slopes
+    ]
     noise = np.sqrt(fourth) / table["sandwich_se"] ** 2 / 2  # of the log of the sandwich
     tempered, untempered = np.log(ratios), np.log(ratios / np.sqrt(temperature))
     # A temperature that the user chose may mend a mismatch, but is never itself the fault.

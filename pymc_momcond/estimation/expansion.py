@@ -26,11 +26,10 @@ class Overidentification(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """One likelihood's slopes along the basis, as rows or cells by directions."""
+    """From the slopes of one likelihood's terms along the basis."""
 
-    probs: np.ndarray  # the tilt at the maximum
-    of_log_probs: np.ndarray
-    influence: np.ndarray  # the same, allowing for each row's effect on the baseline
+    information: np.ndarray  # equation (20), times the number of observations
+    influence: np.ndarray  # by rows or cells, allowing for each one's effect on the baseline
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +65,7 @@ class Expansion:
     @cached_property
     def influences(self) -> list[np.ndarray]:
         """How far one observation in each row or cell moves the estimate along the basis."""
-        return [
-            (scores.influence - counts @ scores.influence / counts.sum()) @ self.spread
-            for scores, counts in zip(self.scores, self.objectives.weights, strict=False)
-        ]
+        return [scores.influence @ self.spread for scores in self.scores]
 
     @cached_property
     def sandwich(self) -> np.ndarray:
@@ -84,10 +80,7 @@ class Expansion:
     @cached_property
     def information(self) -> np.ndarray:
         """Equation (20), times the number of observations."""
-        terms = [
-            counts.sum() * (scores.of_log_probs.T * scores.probs) @ scores.of_log_probs
-            for scores, counts in zip(self.scores, self.objectives.weights, strict=False)
-        ]
+        terms = [scores.information for scores in self.scores]
         return np.sum(terms, axis=0) if terms else self.hessian
 
     @cached_property
@@ -175,11 +168,16 @@ def _scores(objectives: Objectives, point: np.ndarray, basis: np.ndarray) -> lis
     def terms(x: np.ndarray) -> list[np.ndarray]:
         return objectives.graphs.influence(x, *objectives.weights, *objectives.log_baselines)
 
-    centre, reach = terms(point), _step(objectives)
-    slopes = [np.empty((2, values.shape[1], basis.shape[1])) for values in centre]
+    reach, probs = _step(objectives), [values[1].copy() for values in terms(point)]
+    plain, full = ([np.empty((basis.shape[1], len(p))) for p in probs] for _ in range(2))
     for index, move in enumerate(reach * basis.T):
-        for slope, ahead, behind in zip(
-            slopes, terms(point + move), terms(point - move), strict=True
+        for at, (ahead, behind) in enumerate(
+            zip(terms(point + move), terms(point - move), strict=True)
         ):
-            slope[..., index] = (ahead[::2] - behind[::2]) / (2 * reach)
-    return [Scores(values[1], *slope) for values, slope in zip(centre, slopes, strict=True)]
+            plain[at][index], full[at][index] = (ahead[::2] - behind[::2]) / (2 * reach)
+    scores = []
+    for slopes, influence, p, counts in zip(plain, full, probs, objectives.weights, strict=True):
+        slopes *= np.sqrt(counts.sum() * p)
+        influence -= (influence @ counts / counts.sum())[:, None]
+        scores.append(Scores(slopes @ slopes.T, influence.T))
+    return scores

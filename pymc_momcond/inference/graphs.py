@@ -18,13 +18,14 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
+from pymc_momcond.compat import list_observed_once
 from pymc_momcond.inference.parameters import Parameters
 from pymc_momcond.likelihoods.arguments import check_temperature
 from pymc_momcond.likelihoods.base import MomentRV, Operands
 from pymc_momcond.likelihoods.design import check_design
 from pymc_momcond.likelihoods.icl import has_rows, on_rows
 from pymc_momcond.ops import tilt
-from pymc_momcond.symbolic.evaluation import interpret, without_c_compiler
+from pymc_momcond.symbolic.evaluation import interpret, value_reader, without_c_compiler
 from pymc_momcond.symbolic.factoring import weighted_sum
 from pymc_momcond.symbolic.jumps import Threshold, find_steps, smooth
 
@@ -84,7 +85,7 @@ class Graphs:
         likelihoods = []
         for rv, data in zip(self.variables, self._data, strict=True):
             op = rv.owner.op
-            observed, log_baseline, temperature, weights, groups = data()
+            observed, log_baseline, temperature, weights, groups = (read() for read in data)
             check_design(weights, groups, len(observed), len(op.labels))
             counts = op.counts(observed) * np.ones_like(log_baseline)
             described = counts, log_baseline, check_temperature(temperature), observed
@@ -204,10 +205,15 @@ class Graphs:
         return interpret([self._x], [threshold.margin for threshold in self._thresholds])
 
     @cached_property
-    def _data(self) -> list[Function]:
+    def _data(self) -> list[list[Callable[[], np.ndarray]]]:
         values = self.parameters.model.rvs_to_values
         return [
-            interpret([], [values.get(rv, o.observed), o.log_baseline, o.temperature, *o.design])
+            list(
+                map(
+                    value_reader,
+                    [values.get(rv, o.observed), o.log_baseline, o.temperature, *o.design],
+                )
+            )
             for rv, o in zip(self.variables, self._operands, strict=True)
         ]
 
@@ -231,6 +237,7 @@ class _Kept(dict[int, tuple[Any, Graphs]]):
 def graphs_of(model: pm.Model | None) -> Graphs:
     """The model's own, built again only if its structure has changed."""
     model = pm.modelcontext(model)
+    list_observed_once(model)
     if not isinstance(kept := vars(model).get("_momcond_graphs"), _Kept):
         kept = vars(model)["_momcond_graphs"] = _Kept()
     parts = model.named_vars, model.rvs_to_initial_values, model.rvs_to_transforms

@@ -56,7 +56,7 @@ class Parameters:
             value = self._point[variable.name]
             if variable in self.slices:
                 value = _part(vector, self.slices[variable], value.shape).astype(variable.dtype)
-            replacements[variable] = variable.type.filter_variable(value)
+            replacements[variable] = value
         return substitute(graphs, replacements)
 
     def values(self, vector: np.ndarray) -> dict[str, np.ndarray]:

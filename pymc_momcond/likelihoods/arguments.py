@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_momcond.arrays import as_floats, check_target_shape
-from pymc_momcond.symbolic.evaluation import current_value, has_parameters
+from pymc_momcond.symbolic.evaluation import current_value, has_parameters, is_zero
 from pymc_momcond.symbolic.tracing import Part
 
 
@@ -21,7 +21,8 @@ def _as_tensor(value: Any, what: str) -> TensorVariable:
 
 def subtract_target(moments: TensorVariable, parts: Sequence[Part], target: Any) -> TensorVariable:
     """``moments`` is moments by rows."""
-    return moments - read_target(parts, target)[:, None]
+    goal = read_target(parts, target)
+    return moments if is_zero(goal) else moments - goal[:, None]
 
 
 def read_target(parts: Sequence[Part], target: Any) -> TensorVariable:

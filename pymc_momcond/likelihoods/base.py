@@ -132,7 +132,8 @@ def is_same_data(value: Variable, observed: Variable) -> bool:
     if sources[0] != sources[1]:
         return False
     given, own = current_value(value), current_value(observed)
-    return any(np.array_equal(given, x, equal_nan=True) for x in (own, own.astype("float32")))
+    rounded = (own.astype(dtype, copy=False) for dtype in (own.dtype, "float32"))
+    return given is own or any(np.array_equal(given, x, equal_nan=True) for x in rounded)
 
 
 @_logprob.register(MomentRV)

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_momcond.arrays import as_floats
+from pymc_momcond.arrays import check_finite
 from pymc_momcond.likelihoods.arguments import subtract_target
 from pymc_momcond.likelihoods.base import MomentLikelihood, MomentRV, Operands, draw_indices
 from pymc_momcond.likelihoods.design import Design, read_design, unit_labels
@@ -33,7 +33,7 @@ class BETELRV(MomentRV):
         return log_probs
 
     def counts(self, value: np.ndarray) -> np.ndarray:
-        as_floats(value, "`observed`")
+        check_finite(value, "`observed`")
         return np.ones(1)
 
 
@@ -94,7 +94,6 @@ class BETELLikelihood(MomentLikelihood):
     ) -> TensorVariable:
         data = Data(observed, "`observed`")
         parts = trace(moments, params, data)
-        matrix = subtract_target(stack([part.on(data) for part in parts], parts), parts, target)
         if data.names is None:
             rows, columns = data.column(None), None
         else:
@@ -106,6 +105,7 @@ class BETELLikelihood(MomentLikelihood):
                 )
             keys = [key for key in data.names if key in read]
             rows, columns = data.matrix(keys), tuple(data.labels(keys))
+        matrix = subtract_target(stack([part.on(data) for part in parts], parts), parts, target)
         design = read_design(data, rows, weights, groups, block_length)
         variable = tilt_rows(matrix, rows, parts, temperature, design, columns)
         variable.owner.op.unit_labels = unit_labels(data, groups)

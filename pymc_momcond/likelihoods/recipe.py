@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import pymc as pm
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import walk
 from pytensor.tensor import TensorVariable
 
 from pymc_momcond.charts.coordinates import Coordinates
+from pymc_momcond.symbolic.evaluation import substitute
 from pymc_momcond.symbolic.tracing import Part, stack
 
 
@@ -26,12 +26,10 @@ class Recipe:
             return variable.owner.inputs if variable.owner and not named else []
 
         graphs = [self.target, *(part.graph for part in self.parts)]
-        stale = {
-            old: old.type.filter_variable(model[old.name])
-            for old in walk(graphs, parents)
-            if old.name in model.named_vars and model[old.name] is not old
+        current = {
+            old: model[old.name] for old in walk(graphs, parents) if old.name in model.named_vars
         }
-        target, *graphs = graph_replace(graphs, stale)
+        target, *graphs = substitute(graphs, current)
         parts = [replace(part, graph=graph) for part, graph in zip(self.parts, graphs, strict=True)]
         return Recipe(parts, self.coordinates, target)
 

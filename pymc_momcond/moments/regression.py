@@ -13,11 +13,8 @@ from pymc_momcond.symbolic.placeholders import SymbolicTable, as_names, values_o
 from pymc_momcond.symbolic.tracing import MomentFunction
 
 
-def _probit_score(y: TensorVariable, index: TensorVariable) -> TensorVariable:
-    def mills(z: TensorVariable) -> TensorVariable:
-        return np.sqrt(2 / np.pi) / pt.erfcx(-z / np.sqrt(2))
-
-    return y * mills(index) - (1 - y) * mills(-index)
+def _mills(z: TensorVariable) -> TensorVariable:
+    return np.sqrt(2 / np.pi) / pt.erfcx(-z / np.sqrt(2))
 
 
 # Of the outcome and the index: the quasi-score, and the slope of the mean over its SD.
@@ -29,8 +26,8 @@ _FAMILIES: dict[str, tuple[Callable[..., Any], Callable[..., Any], tuple[float, 
         (0, 1),
     ),
     "probit": (
-        _probit_score,
-        lambda index: pt.sqrt(-_probit_score(1, index) * _probit_score(0, index)),
+        lambda y, index: y * _mills(index) - (1 - y) * _mills(-index),
+        lambda index: pt.sqrt(_mills(index) * _mills(-index)),
         (0, 1),
     ),
     "poisson": (lambda y, index: y - pt.exp(index), lambda index: pt.exp(index / 2), (0, np.inf)),
@@ -147,7 +144,7 @@ def _decorrelated(
 ) -> TensorVariable:
     """The inverse of an exchangeable correlation matrix times ``residual``, up to a constant."""
     codes = data[GroupCodes(groups)].astype("int64")
-    sums, sizes = (pt.zeros_like(residual)[codes].inc(x)[codes] for x in (residual, 1.0))
+    sums, sizes = (pt.zeros(codes.shape, "float64")[codes].inc(x)[codes] for x in (residual, 1.0))
     return residual - correlation / (1 + (sizes - 1) * correlation) * sums
 
 

@@ -18,8 +18,10 @@ from pymc_momcond.symbolic.factoring import factor_rows
 
 
 def _standard(array: np.ndarray) -> np.ndarray:
-    """One memory layout means one compiled signature."""
-    return np.require(array, requirements=("C", "W"))
+    """Contiguous and read-only, so that one compiled signature serves every input."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
 
 
 class Tilt(PortableOp):

@@ -38,6 +38,11 @@ def group_codes(labels: Any, what: str) -> Any:
     return codes
 
 
+def _constant(values: np.ndarray) -> TensorVariable:
+    """`pt.constant` would copy them."""
+    return pt.TensorConstant(pt.TensorType("float64", values.shape), values)
+
+
 class Data:
     """Rows of data. A column is converted and checked only once something reads it.
 
@@ -85,7 +90,7 @@ class Data:
                 self._read[key] = pt.as_tensor_variable(raw).astype("float64")
             else:
                 values = as_floats(raw, what)
-                self._read[key] = pt.constant(np.asfortranarray(values), dtype="float64")
+                self._read[key] = _constant(np.asfortranarray(values))
             self.check_rows(what, values.shape, raw)
         return self._read[key]
 
@@ -94,7 +99,12 @@ class Data:
         columns = [self.column(key) for key in keys]
         if all(isinstance(column, Constant) for column in columns):
             blocks = [column.data.reshape(self.row_count, -1).T for column in columns]
-            return pt.constant(np.asfortranarray(np.concatenate(blocks).T), dtype="float64")
+            matrix = np.ascontiguousarray(np.concatenate(blocks))
+            # The columns become views of it, so that the data are held once.
+            views = np.split(matrix, np.cumsum([len(block) for block in blocks])[:-1])
+            for key, column, view in zip(keys, columns, views, strict=True):
+                self._read[key] = _constant(view.T.reshape(column.data.shape))
+            return _constant(matrix.T)
         flat = [column[:, None] if column.ndim == 1 else column.flatten(2) for column in columns]
         return pt.concatenate([block.T for block in flat]).T
 

@@ -1,6 +1,7 @@
 """Evaluates graphs through NumPy, for the few calls that would not repay seconds of compiling."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ from pymc.initial_point import make_initial_point_expression
 from pymc.pytensorf import compile as compile_pymc
 from pymc.pytensorf import rvs_in_graph
 from pytensor.compile import SharedVariable
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Constant, Variable, clone_get_equiv
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors, explicit_graph_inputs, graph_inputs
+from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
+
+from pymc_momcond.symbolic.numpy_mode import NUMPY_MODE
 
 
 def without_c_compiler() -> Any:
@@ -25,13 +28,17 @@ def interpret(
     """A function that gives NaN or infinity in silence: callers check what they get."""
     with without_c_compiler(), np.errstate(all="ignore"):
         function = compile_pymc(
-            list(inputs), list(outputs), mode="FAST_COMPILE", on_unused_input="ignore"
+            list(inputs), list(outputs), mode=NUMPY_MODE, on_unused_input="ignore"
         )
     return np.errstate(all="ignore")(function)
 
 
 def is_constant(graph: Variable) -> bool:
     return all(isinstance(leaf, Constant) for leaf in graph_inputs([graph]))
+
+
+def is_zero(graph: Variable) -> bool:
+    return is_constant(graph) and not current_value(graph).any()
 
 
 def has_free_inputs(graph: Variable) -> bool:
@@ -43,9 +50,10 @@ def has_parameters(graph: Variable) -> bool:
 
 
 def substitute(graphs: Sequence[Variable], values: Mapping[Variable, Any]) -> list[Any]:
-    """PyTensor 2 fails on a replacement that lies only behind another, so those are left out."""
-    reached = set(ancestors(graphs, blockers=values))
-    return graph_replace(list(graphs), {old: new for old, new in values.items() if old in reached})
+    """All at once. PyTensor 2's `graph_replace` fails where one key depends on another."""
+    memo = {old: old.type.filter_variable(new) for old, new in values.items()}
+    copies = clone_get_equiv(list(memo), graphs, copy_inputs=False, copy_orphans=False, memo=memo)
+    return [copies[graph] for graph in graphs]
 
 
 def at_typical_parameters(graphs: Sequence[Variable]) -> list[Variable]:
@@ -71,6 +79,14 @@ def current_value(graph: Variable) -> np.ndarray:
     if isinstance(graph, SharedVariable):
         return graph.get_value(borrow=True)
     return interpret([], at_typical_parameters([graph]))()[0]
+
+
+def value_reader(graph: Variable) -> Callable[[], np.ndarray]:
+    """`current_value` for many calls. Stored data are not copied."""
+    if isinstance(graph, Constant | SharedVariable):
+        return partial(current_value, graph)
+    function = interpret([], [graph])
+    return lambda: function()[0]
 
 
 def with_data_frozen(graphs: Sequence[Variable]) -> list[Variable]:

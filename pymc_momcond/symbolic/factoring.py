@@ -19,7 +19,6 @@ from pymc_momcond.symbolic.evaluation import (
     current_value,
     has_free_inputs,
     has_parameters,
-    is_constant,
 )
 
 
@@ -53,7 +52,7 @@ def _factor(variable: TensorVariable, transposed: bool) -> _Product | None:
         return _Product([upright], [])
     op = node.op if node else None
     scalar = getattr(op, "scalar_op", None)
-    if isinstance(op, SpecifyShape) or (isinstance(scalar, ps.Sub) and _is_zero(node.inputs[1])):
+    if isinstance(op, SpecifyShape):
         return _factor(node.inputs[0], transposed)
     if isinstance(op, DimShuffle) and op.new_order == (1, 0):
         return _factor(node.inputs[0], not transposed)
@@ -88,7 +87,3 @@ def _stacked(blocks: list[_Product | None]) -> _Product | None:
 def _join_axis(joined: TensorVariable) -> int:
     node = joined.owner
     return int(node.op.axis if hasattr(node.op, "axis") else current_value(node.inputs[0])) % 2
-
-
-def _is_zero(variable: TensorVariable) -> bool:
-    return is_constant(variable) and not current_value(variable).any()

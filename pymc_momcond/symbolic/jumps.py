@@ -86,7 +86,7 @@ def _on_soft_inputs(node: Apply, inputs: list[TensorVariable]) -> Sequence[Tenso
     if isinstance(scalar, ps.Switch) and not _is_discrete(inputs[0]):
         share, one, other = inputs
         blend = share * one + (1 - share) * other
-        return [pt.where(pt.isfinite(blend), blend, node.outputs[0])]
+        return [pt.where(abs(blend) < np.inf, blend, node.outputs[0])]
     if isinstance(scalar, ps.AND):
         return [pt.mul(*inputs)]
     if isinstance(scalar, ps.OR):
