@@ -26,6 +26,7 @@ def gradients():
         ours = seconds_per_gradient(workload.model(), points)
         theirs = fastest(rival.gradients(workload, points), repeats=5) / len(points)
         times.append((ours, theirs))
+        rival.jax.clear_caches()
         floor = two_sweeps(workload)
         yield (
             workload.name,
@@ -61,7 +62,7 @@ def smallest_ess(chains):
 
 def sampling():
     yield "Workload", "Our ESS/s", "JAX and NumPyro", "Ratio"
-    sizes = [(300, 2), (1000, 2), (2000, 8), (3000, 30)]
+    sizes = [(300, 2), (1000, 2), (2000, 8), (1000, 16)]
     cases = [workloads.linear_iv(*size) for size in sizes]
     for workload in [*cases, workloads.poisson(3000, 6), workloads.mroz(), workloads.pensions()]:
         model = workload.model()

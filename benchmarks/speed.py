@@ -11,6 +11,7 @@ import os
 CORES = sorted(os.sched_getaffinity(0))
 os.sched_setaffinity(0, CORES[:1])  # before any library counts them
 
+import multiprocessing  # noqa: E402
 import platform  # noqa: E402
 import sys  # noqa: E402
 from importlib.metadata import version  # noqa: E402
@@ -30,15 +31,26 @@ TABLES = {
     "features": features.table,
 }
 
+
+def show(name):
+    print(f"\n## {name}\n")
+    for number, row in enumerate(TABLES[name]()):
+        print("| " + " | ".join(row) + " |", flush=True)
+        if number == 0:
+            print("| --- " * len(row) + "|")
+
+
 if __name__ == "__main__":
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     processor = next((x.split(":")[1] for x in lines if "model name" in x), platform.machine())
     packages = ("pymc", "pytensor", "numba", "nutpie", "jax", "numpyro")
     print(f"{processor.strip()}, Python {platform.python_version()}", end=", ")
-    print(", ".join(f"{name} {version(name)}" for name in packages))
+    print(", ".join(f"{name} {version(name)}" for name in packages), flush=True)
     for name in sys.argv[1:] or TABLES:
-        print(f"\n## {name}\n")
-        for number, row in enumerate(TABLES[name]()):
-            print("| " + " | ".join(row) + " |", flush=True)
-            if number == 0:
-                print("| --- " * len(row) + "|")
+        # Compiled code keeps its data for good, so each table gets a process of its own.
+        os.sched_setaffinity(0, CORES)
+        process = multiprocessing.get_context("spawn").Process(target=show, args=[name])
+        process.start()
+        process.join()
+        if process.exitcode:
+            sys.exit(f"The table {name} failed.")

@@ -19,6 +19,7 @@ import numpy as np
 from pymc_momcond.projection import criteria
 from pymc_momcond.projection.basis import factor, rebase, standardise
 from pymc_momcond.projection.criteria import Status
+from pymc_momcond.projection.memory import empty_vector
 from pymc_momcond.projection.sweeps import accumulate, combine, in_order, reweight, workspace
 
 
@@ -93,7 +94,7 @@ def iterate(
 ) -> Status:
     """Fill the last four arguments, which mean something only if the solve converged."""
     count, rows = moments.shape
-    change = np.empty(rows)
+    change = empty_vector(rows)
     roots = probs  # of the weights, until the last step squares them
     block, gram = workspace(count, rows)
     vectors, squares = np.empty((4, count)), np.empty((3, count, count))

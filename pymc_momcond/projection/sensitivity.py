@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-_BLOCK = 1024  # rows whose partial sums stay in the first-level cache
+from pymc_momcond.projection.memory import block_rows, empty_vector
 
 
 def scaled(moments: Any, scale: Any) -> Any:
@@ -36,15 +36,15 @@ def sensitivity(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The same as loops, which compile and run several times faster than the formula's graph."""
     count, rows = moments.shape
-    net, of_scale = np.empty(rows), np.empty(rows)
+    net, of_scale = empty_vector(rows), empty_vector(rows)
     response, imbalance = np.empty(count), np.empty(count)
-    total = 0.0
+    total, span = 0.0, block_rows(count, rows)
     for j in range(rows):
         total += counts[j]
     for a in range(count):
         imbalance[a], response[a] = offset[a], 0.0
-    for start in range(0, rows, _BLOCK):
-        block = range(np.uint64(start), np.uint64(min(rows, start + _BLOCK)))
+    for start in range(0, rows, span):
+        block = range(np.uint64(start), np.uint64(min(rows, start + span)))
         for j in block:
             net[j] = (counts[j] - probs[j] * total) * (scale[j] if len(scale) else 1.0)
         for a in range(count):
@@ -58,8 +58,8 @@ def sensitivity(
             whitened += root[a, b] * imbalance[b]
         for b in range(count):
             response[b] += whitened * root[a, b]
-    for start in range(0, rows, _BLOCK):
-        block = range(np.uint64(start), np.uint64(min(rows, start + _BLOCK)))
+    for start in range(0, rows, span):
+        block = range(np.uint64(start), np.uint64(min(rows, start + span)))
         for j in block:
             net[j] = of_scale[j] = 0.0
         for a in range(count):

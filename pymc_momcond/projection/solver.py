@@ -16,8 +16,9 @@ import numba
 import numpy as np
 from numba import types
 
-from pymc_momcond.projection import basis, criteria, newton, sweeps
+from pymc_momcond.projection import basis, criteria, memory, newton, sweeps
 from pymc_momcond.projection.criteria import Status
+from pymc_momcond.projection.memory import empty_vector
 
 Solution = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]
 
@@ -29,7 +30,7 @@ def source_hash(*modules: str) -> str:
 
 # Numba's cache notices edits to the file of the cached function only.
 SOURCE_HASH = source_hash(
-    __name__, *(module.__name__ for module in (basis, criteria, newton, sweeps))
+    __name__, *(module.__name__ for module in (basis, criteria, memory, newton, sweeps))
 )
 _SYMBOL = f"pymc_momcond_solve_{SOURCE_HASH}"
 _SIGNATURE = types.intp(*[types.intp] * 3, *[types.CPointer(types.float64)] * 7)
@@ -74,7 +75,7 @@ def _solve(moments: np.ndarray, log_baseline: np.ndarray, scale: Any = None) -> 
     count, rows = moments.shape
     if len(log_baseline) != rows or 0 < len(factors) != rows or rows == 0 or count == 0:
         raise ValueError("The projection needs a moment, a row, and one baseline weight per row.")
-    log_probs, probs = np.empty(rows), np.empty(rows)
+    log_probs, probs = empty_vector(rows), empty_vector(rows)
     multiplier, inverse_root = np.empty(count), np.empty((count, count))
     code = _call_by_symbol(
         count,

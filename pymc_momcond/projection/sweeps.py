@@ -13,8 +13,8 @@ import numpy as np
 from numba.extending import intrinsic
 
 from pymc_momcond.projection.criteria import STEP_TOLERANCE
+from pymc_momcond.projection.memory import block_rows
 
-_BLOCK = 512  # rows that stay in the first-level cache while all their products are summed
 _LANES = 16  # a whole number of vectors, so that no scalar loop has to finish a tile
 _LOG2_E = 1 / math.log(2)
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4  # the first has 9 significant bits
@@ -78,7 +78,7 @@ def workspace(count: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The block and the result for `accumulate`, padded to whole tiles."""
     padded = count + 3 - count % 3
     # One more cache line keeps the block's rows from competing for the same cache sets.
-    stride = min(_BLOCK, (rows + _LANES - 1) // _LANES * _LANES) + 8
+    stride = min(block_rows(count, rows), (rows + _LANES - 1) // _LANES * _LANES) + 8
     memory = np.empty(padded * stride + 8)
     first = -np.int64(memory.ctypes.data) % 64 // 8
     block = memory[first : first + padded * stride]
@@ -102,8 +102,9 @@ def accumulate(
     for a in range(padded):
         for b in range(padded):
             gram[a, b] = 0.0
-    for offset in range(0, rows, _BLOCK):
-        start, length = np.uint64(offset), np.uint64(min(_BLOCK, rows - offset))
+    span = block_rows(count, rows)
+    for offset in range(0, rows, span):
+        start, length = np.uint64(offset), np.uint64(min(span, rows - offset))
         whole = np.uint64((np.int64(length) + _LANES - 1) // _LANES * _LANES)
         for j in range(length):
             block[ones + j] = roots[start + j]
@@ -144,9 +145,10 @@ def combine(
     """
     count, rows = moments.shape
     moving = positive = large = 0
-    for offset in range(0, rows, _BLOCK):
+    span = block_rows(count, rows)
+    for offset in range(0, rows, span):
         start = np.uint64(offset)
-        length = np.uint64(min(_BLOCK, rows - offset))
+        length = np.uint64(min(span, rows - offset))
         odd = coefficients[count - 1] if count % 2 else 0.0
         for j in range(length):
             out[start + j] = odd * moments[count - 1, start + j]
