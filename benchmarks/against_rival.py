@@ -64,7 +64,7 @@ def sampling():
     yield "Workload", "Our ESS/s", "JAX and NumPyro", "Ratio"
     sizes = [(300, 2), (1000, 2), (2000, 8), (1000, 16)]
     cases = [workloads.linear_iv(*size) for size in sizes]
-    for workload in [*cases, workloads.poisson(3000, 6), workloads.mroz(), workloads.pensions()]:
+    for workload in [*cases, workloads.poisson(3000, 6), workloads.mroz()]:
         model = workload.model()
 
         def run(seed, model=model):

@@ -131,6 +131,7 @@ def chart(cells):
         ({}, {"chart": chart(20)}, "different kinds"),
         ({}, {"temperature": 2}, "temperatures differ"),
         ({}, {"block_length": 2}, "`groups`"),
+        ({"groups": np.arange(100) % 50}, {"groups": np.arange(100) // 2}, "`groups`"),
         ({"chart": chart(20)}, {"chart": chart(10)}, "different charts"),
         ({"chart": chart(20)}, {"chart": chart(20), "x": -X}, "different data"),
     ],
@@ -139,6 +140,16 @@ def test_a_comparison_that_means_nothing_is_refused(one, other, message):
     first, second = (evidence(section_8(**{"x": X, **options})) for options in (one, other))
     with pytest.raises(ValueError, match=message):
         mc.compare({"first": first, "second": second})
+
+
+def test_draws_from_before_any_data_changed_are_refused():
+    with pm.Model():
+        mu = pm.Normal("mu", 0, pm.Data("width", 1.0))
+        mc.BETELLikelihood("x", lambda x: x - mu, observed=X)
+        idata = mc.sample(random_seed=0, progressbar=False)
+        pm.set_data({"width": 9.0})
+        with pytest.raises(ValueError, match="other data than 'width'"):
+            mc.marginal_likelihood(idata)
 
 
 def test_row_order_does_not_stop_a_comparison():

@@ -221,3 +221,28 @@ def test_predictive_draws_do_not_make_a_likelihood_count_twice():
         pm.sample_posterior_predictive(idata, progressbar=False, **uncompiled())
         after = mc.fit()
     assert after.se == pytest.approx(mc.fit(section_8(MODEL_M)).se)
+
+
+def median_of(y, prior=lambda: pm.Normal("m", 0, 10), member=1):
+    with pm.Model() as model:
+        m, observed = prior(), {"y": y, "member": member * np.ones(len(y))}
+        mc.BETELLikelihood("x", lambda d: d["member"] * (0.5 - (d["y"] <= m)), observed=observed)
+    return model
+
+
+def test_a_jump_in_a_few_rows_is_still_found():
+    rng = np.random.default_rng(0)
+    y, member = rng.normal(size=4000), rng.random(4000) < 0.1
+    fit = mc.fit(median_of(y, member=member))
+    assert fit.estimate["m"] == pytest.approx(np.median(y[member]), abs=0.02)
+    assert fit.se["m"] == pytest.approx(np.sqrt(np.pi / 2 / member.sum()), rel=0.3)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [(np.random.default_rng(0).poisson(3, 500),), (MODEL_M + 2, lambda: pm.Uniform("m", 0, 1))],
+    ids=["ties", "at the edge"],
+)
+def test_a_median_with_no_valid_error_says_so(arguments):
+    with pytest.warns(mc.MomentWarning):
+        assert np.isnan(mc.fit(median_of(*arguments)).se["m"])

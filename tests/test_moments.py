@@ -68,8 +68,9 @@ def test_exchangeable_gee_matches_statsmodels(family, outcome, reference):
     model = regression(mc.moments.glm, frame, outcome, ["educ"], "cohort", **options)
     estimate = mc.fit(model).summary()["estimate"]
     np.testing.assert_allclose(estimate, gee.fit(ctol=1e-10).params, rtol=1e-5)
-    with pytest.raises(TypeError, match="`groups`"):
-        regression(mc.moments.glm, frame, outcome, ["educ"], **options)
+    for groups in (None, "exper"):
+        with pytest.raises(TypeError, match="`groups`"):
+            regression(mc.moments.glm, frame, outcome, ["educ"], groups, **options)
 
 
 def test_gee_on_epil():

@@ -139,6 +139,7 @@ FORMS = {
     "product": lambda r: (INSTRUMENTS * r[:, None]).T,
     "with an intercept": lambda r: pt.concatenate([r[None, :], (r[:, None] * INSTRUMENTS).T]),
     "weighted": lambda r: INSTRUMENTS.T * r * (1 + COUNTS),
+    "constant multiples": lambda r: np.array([[1.0], [2.0]]) * r,
     "with a target": lambda r: INSTRUMENTS.T * r - 0.01,
     "two residuals": lambda r: pt.concatenate([r[None, :] ** 3, INSTRUMENTS.T * r]),
 }
@@ -151,12 +152,14 @@ def test_instruments_times_a_residual_are_read_in_place(form, mode):
     moments = FORMS[form](residual)
     log_probs = tilt(moments, np.zeros(ROWS)).log_probs
     factored = log_probs.owner.inputs[2].type.shape != (0,)
-    assert factored == (form not in ("with a target", "two residuals"))
+    assert factored == (form not in ("constant multiples", "with a target", "two residuals"))
 
     gradient = pytensor.grad(log_probs.sum(), residual)
     outputs = [log_probs, gradient, pytensor.grad(gradient @ COUNTS, residual)]
     function = pytensor.function([residual], outputs, mode=mode)
     matrix = pytensor.function([residual], moments.T, mode="FAST_COMPILE")
+    if form == "constant multiples":  # SciPy's solver cannot take the redundant one
+        matrix = np.asarray
     np.testing.assert_allclose(function(at)[0], dual_solution(matrix(at)))
     expected = central_differences(lambda r: dual_solution(matrix(r)).sum(), at)
     np.testing.assert_allclose(function(at)[1], expected, rtol=1e-6, atol=1e-6)

@@ -22,7 +22,7 @@ def check_conflict(expansion: Expansion) -> Iterator[Finding]:
     suspects = sizes.index[sizes >= 0.99 * sizes.max()]
     blame = "The worst is" if len(suspects) == 1 else "It cannot tell which is at fault of"
     blame = f" {blame} {', '.join(suspects[:8])} (z = {sizes.max():.2g})." * (test.p_value < 0.05)
-    on_chart = not all(L.op.baseline_is_data for L in expansion.objectives.likelihoods)
+    on_chart = not expansion.objectives.on_rows
     yield Finding(
         "overidentification",
         test.p_value,
@@ -61,7 +61,7 @@ def check_spread(declared: Declared, temperature: float) -> Iterator[Finding]:
     if excess.isna().all():
         return
     worst = excess.idxmax() if excess.max() > 0 else tempered.abs().idxmax()
-    on_data = all(L.op.baseline_is_data for L in expansion.objectives.likelihoods)
+    on_data = expansion.objectives.on_rows
     cause = "The moments do not all hold" if on_data else "The spread follows the baseline's"
     advice = "Set" if on_data else "Unless the baseline also biases the estimate, set"
     yield Finding(

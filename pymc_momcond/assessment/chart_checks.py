@@ -7,7 +7,7 @@ import pandas as pd
 
 from pymc_momcond.assessment.report import Finding
 from pymc_momcond.estimation.declared import Declared
-from pymc_momcond.inference.objectives import Objectives
+from pymc_momcond.inference.objectives import Objectives, all_finite
 from pymc_momcond.likelihoods.icl import has_rows
 
 _LEAST_BIAS, _LEAST_Z = 0.5, 2.5
@@ -17,11 +17,11 @@ def check_chart(declared: Declared, temperature: float) -> Iterator[Finding]:
     """A Hausman test of the estimate against GMM on the raw rows, which needs no baseline."""
     expansion = declared.expansion
     objectives, point = expansion.objectives, expansion.point
-    if not expansion.scores or all(L.op.baseline_is_data for L in objectives.likelihoods):
+    if not expansion.scores or objectives.on_rows:
         return
     raw = Objectives(objectives.graphs.on_rows, bayesian=False)
     matrices = raw.matrices(point)
-    if not all(np.isfinite(moments).all() for moments in matrices):
+    if not all_finite(matrices):
         return
     whitener = raw.whitener(point)
     # From the moments' means to how far the estimate lies from GMM's, for each parameter.

@@ -7,6 +7,7 @@ import numpy as np
 
 from pymc_momcond.inference.graphs import Likelihood
 from pymc_momcond.inference.objectives import Objectives
+from pymc_momcond.likelihoods.ambient import AmbientRV
 from pymc_momcond.likelihoods.icl import ICLRV
 from pymc_momcond.symbolic.evaluation import current_value
 
@@ -15,9 +16,9 @@ class Scored(NamedTuple):
     """One likelihood. Data appear as digests that the order of the rows does not change."""
 
     kind: str
-    columns: dict[str, str]
+    columns: dict[str, tuple[str, str]]  # of the values, and of how the design treats them
     temperature: float = 1.0
-    measure: str = ""  # the chart, baseline or design that the values are relative to
+    measure: str = ""  # the chart or baseline that the values are relative to
     moment_count: int | None = None  # where it must match
 
 
@@ -31,23 +32,28 @@ def describe(objectives: Objectives, point: np.ndarray) -> list[Scored]:
     for rv in model.observed_RVs:
         if rv not in objectives.graphs.variables:
             values = np.sort(current_value(model.rvs_to_values[rv]), axis=None)
-            scored.append(Scored("ordinary", {"": _digest(values)}))
+            scored.append(Scored("ordinary", {"": (_digest(values), "")}))
     return sorted(scored, key=lambda entry: entry.kind)
 
 
 def _of_moments(likelihood: Likelihood, rank: int) -> Scored:
     op, temperature = likelihood.op, likelihood.temperature
     if isinstance(op, ICLRV):
-        counts = {"": _digest(op.spread_out(likelihood.counts))}
+        counts = {"": (_digest(op.spread_out(likelihood.counts)), "")}
         return Scored(op.name, counts, temperature, _digest(op.chart.bounds))
-    table = np.sort(likelihood.observed.reshape(len(likelihood.observed), -1), axis=0).T
-    columns = dict(zip(op.columns or map(str, range(len(table))), map(_digest, table), strict=True))
-    if not op.baseline_is_data:
-        return Scored(op.name, columns, temperature, _digest(np.sort(likelihood.log_baseline)))
+    table = likelihood.observed.reshape(len(likelihood.observed), -1).T
+    names = op.columns or map(str, range(len(table)))
     weights, groups = likelihood.design
-    shares = np.sort(weights / weights.max(initial=1e-300)).round(9)
-    sizes = np.sort(np.unique(groups, return_counts=True)[1])
-    return Scored(op.name, columns, temperature, _digest(shares, sizes), rank)
+    shares = np.round(weights / weights.max() * 2**20) if len(weights) else 1.0
+    columns = {}
+    for name, values in zip(names, table, strict=True):
+        # Ranks sum exactly in any order, and tell one grouping or weighting from another.
+        ranks = np.unique(values, return_inverse=True)[1] * shares
+        by_unit = np.bincount(groups.astype(int), ranks) if len(groups) else ranks
+        columns[name] = _digest(np.sort(values)), _digest(np.sort(by_unit))
+    if isinstance(op, AmbientRV):
+        return Scored(op.name, columns, temperature, _digest(op.rule.points, op.rule.log_weights))
+    return Scored(op.name, columns, temperature, moment_count=rank)
 
 
 def mismatch(ours: list[Scored], theirs: list[Scored]) -> str | None:
@@ -58,10 +64,11 @@ def mismatch(ours: list[Scored], theirs: list[Scored]) -> str | None:
         if one.kind == "ICL" and one.measure != other.measure:
             return "they use different charts, and so score different events. Use one chart."
         named = one.columns.keys() & other.columns.keys()
-        shared = set(one.columns.values()) & set(other.columns.values())
-        if not shared or any(one.columns[name] != other.columns[name] for name in named):
+        mine, yours = dict(one.columns.values()), dict(other.columns.values())
+        shared = mine.keys() & yours.keys()
+        if not shared or any(one.columns[name][0] != other.columns[name][0] for name in named):
             return "they are on different data. Fit both to the same rows."
-        if one.measure != other.measure:
+        if one.measure != other.measure or any(mine[key] != yours[key] for key in shared):
             return "their `weights`, `groups` or baselines differ. Use the same in both."
         if one.temperature != other.temperature:
             return "their temperatures differ. Use the same in both."

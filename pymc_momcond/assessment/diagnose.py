@@ -73,6 +73,14 @@ def _check_likelihood(
     try:
         expansion = maximise(posterior.graphs, start).expansion
     except InfeasibleError:
+        yield Finding(
+            "unidentified",
+            np.nan,
+            "The moment likelihood has no maximum that the search can find, so its spread, its "
+            "bias and the conflict between its moments went unchecked.",
+            "Check that the moments identify the parameters, and can be met near the data.",
+            True,
+        )
         return
     objectives, declared = expansion.objectives, declare(expansion, deterministics=False)
     yield from check_conflict(expansion)

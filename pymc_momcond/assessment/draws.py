@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from pymc.backends.arviz import find_constants
 
 from pymc_momcond.inference.objectives import Objectives
 
@@ -39,16 +40,18 @@ class Draws:
 
 def read_draws(idata: Any, objectives: Objectives) -> Draws:
     by_chain = objectives.parameters.draws(idata)
-    recorded = idata["observed_data"].data_vars if "observed_data" in idata else {}
-    for likelihood in objectives.likelihoods:
-        if likelihood.name not in recorded:
-            continue
-        then, now = recorded[likelihood.name].values, likelihood.observed
-        if then.shape != now.shape or not np.allclose(then, now, rtol=1e-6, atol=0):
-            raise ValueError(
-                f"`idata` was sampled on other data than {likelihood.name!r} now holds. Pass the "
-                "model that it came from, or restore the data with `pm.set_data`."
-            )
+    held = {
+        "observed_data": {L.name: L.observed for L in objectives.likelihoods},
+        "constant_data": find_constants(objectives.parameters.model),
+    }
+    for group, values in held.items():
+        for name in values.keys() & (idata[group].data_vars if group in idata else ()):
+            then, now = np.ravel(idata[group][name].values), np.ravel(values[name])
+            if then.shape != now.shape or not np.allclose(then, now, 1e-6, 0, equal_nan=True):
+                raise ValueError(
+                    f"`idata` was sampled on other data than {name!r} now holds. Pass the model "
+                    "that it came from, or restore the data with `pm.set_data`."
+                )
     stats = idata["sample_stats"].data_vars if "sample_stats" in idata else {}
     if "diverging" in stats:
         return Draws(by_chain, stats["diverging"].values.astype(bool))

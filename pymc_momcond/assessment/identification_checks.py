@@ -23,7 +23,10 @@ def check_identified(declared: Declared) -> Iterator[Finding]:
     graphs = declared.expansion.objectives.graphs
     model = graphs.parameters.model
     others = [x for x in model.basic_RVs if x not in graphs.variables]
-    users = [parent for x in others + model.deterministics for parent in x.owner.inputs]
+    # A deterministic that the moments read may be what they identify, as in a non-centred prior.
+    read = set(ancestors(graphs.variables))
+    others += [x for x in model.deterministics if x in read]
+    users = [parent for x in others for parent in x.owner.inputs]
     used = set(ancestors(users + model.potentials))
     alone = {rv.name for rv in graphs.parents if rv not in used}
     relevant = np.repeat(

@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 from pymc_momcond.assessment.report import Finding
 from pymc_momcond.estimation.expansion import Expansion
+from pymc_momcond.inference.graphs import Likelihood
 from pymc_momcond.inference.objectives import Objectives
 from pymc_momcond.likelihoods.ambient import AmbientRV
 
@@ -48,10 +49,17 @@ def check_tilt(objectives: Objectives, points: np.ndarray) -> Iterator[Finding]:
     )
 
 
+def _weighed_units(likelihood: Likelihood) -> int:
+    weights, groups = likelihood.design
+    if not len(weights):
+        return len(likelihood.counts)
+    return len(np.unique(groups[weights > 0])) if len(groups) else int(np.count_nonzero(weights))
+
+
 def check_units(expansion: Expansion) -> Iterator[Finding]:
     objectives = expansion.objectives
     tilted = [
-        (len(L.counts) / max(1, rank), L)
+        (_weighed_units(L) / max(1, rank), L)
         for L, rank in zip(objectives.likelihoods, objectives.ranks(expansion.point), strict=True)
         if L.op.baseline_is_data
     ]

@@ -26,7 +26,9 @@ class Declared:
     def identified(self) -> np.ndarray:
         scaled = self.jacobian * self.expansion.scales
         stray = np.linalg.norm(scaled @ self.expansion.null, axis=1)
-        return stray <= _MOVED * np.linalg.norm(scaled, axis=1)
+        # A parameter that has run to the end of its support no longer moves at all.
+        stuck = ~scaled.any(axis=1) & ~scaled.any(axis=0).all()
+        return (stray <= _MOVED * np.linalg.norm(scaled, axis=1)) & ~stuck
 
     @cached_property
     def slopes(self) -> np.ndarray:

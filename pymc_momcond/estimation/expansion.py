@@ -108,7 +108,7 @@ def expand(objectives: Objectives, point: np.ndarray, jumps: bool) -> Expansion:
     """``objectives`` ignore the priors, and ``point`` is at or very near their maximum."""
     whitener = objectives.whitener(point, centred=False)
     differentiable = objectives.smoothed() if jumps else objectives
-    differentiable.graphs.adapt_smoothing(point)
+    estimable = differentiable.graphs.adapt_smoothing(point)
     jacobian = np.nan_to_num(differentiable.jacobian(point, whitener), posinf=0, neginf=0)
     lengths = np.linalg.norm(jacobian, axis=0)
     scales = 1 / np.where(lengths > 0, lengths, 1.0)
@@ -119,8 +119,9 @@ def expand(objectives: Objectives, point: np.ndarray, jumps: bool) -> Expansion:
     scores: list[Scores] = []
     if jumps:
         # GMM's curvature, from a kernel estimate of the slopes. That needs rows of data.
-        on_rows = all(L.op.baseline_is_data for L in objectives.likelihoods)
-        hessian, gradient = np.eye(rank) * (1.0 if on_rows else np.nan), np.zeros_like(point)
+        left = np.linalg.norm(whitener @ objectives.means(point) @ fitted[:, :rank])
+        regular = estimable and objectives.on_rows and left < 2 + np.sqrt(rank)
+        hessian, gradient = np.eye(rank) * (1.0 if regular else np.nan), np.zeros_like(point)
     else:
         point, hessian, gradient = _settle(objectives, point, basis)
         scores = _scores(objectives, point, basis)

@@ -289,12 +289,13 @@ def _problems(result: Fit, maximum: Maximum) -> Iterable[str]:
         yield (
             f"The moments do not identify {', '.join(names[:20])}{', ...' * (len(names) > 20)}, so "
             "the estimate and standard error are NaN. Add a moment, drop a redundant parameter, "
-            "or let the prior speak through `mc.sample`."
+            "widen a prior's support, or let the prior speak through `mc.sample`."
         )
     if not expansion.regular and result._jumps:
         yield (
-            "The moments jump as the parameters move, and on a chart that leaves no valid standard "
-            "errors, so they are NaN. Use `mc.sample`, or a BETEL likelihood."
+            "The moments jump as the parameters move, and there are no valid standard errors, so "
+            "they are NaN. Those need a BETEL likelihood, plain comparisons, an outcome with few "
+            "ties, and a maximum inside the priors' support. Use `mc.sample`."
         )
     elif not expansion.regular:
         pulled = np.abs(expansion.gradient * expansion.scales).argmax()

@@ -45,7 +45,11 @@ def maximise(graphs: Graphs, start: np.ndarray | None = None) -> Maximum:
         if found[0].sound or start is not None:
             return found[0]
     # With no prior, a search can lose its way where the moments are flat.
-    found.append(_from(objectives, locate(Objectives(graphs), []).modes[0].point))
+    try:
+        found.append(_from(objectives, locate(Objectives(graphs), []).modes[0].point))
+    except InfeasibleError:
+        if not found:
+            raise
     return max(found, key=lambda each: each.expansion.log_likelihood + 1e-3 * each.sound)
 
 

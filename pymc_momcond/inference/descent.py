@@ -75,6 +75,12 @@ def rescale(root: np.ndarray, hessian: np.ndarray) -> np.ndarray:
     return root / scales @ (directions / np.sqrt(sizes)) @ directions.T
 
 
+def standardise(root: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Each row of ``offsets`` in the coordinates of a square ``root``."""
+    units = np.abs(root).max(axis=1)
+    return np.linalg.solve(root / units[:, None], (offsets / units).T).T
+
+
 def distance(root: np.ndarray, offset: np.ndarray) -> float:
     """The length of ``offset`` in standard deviations."""
     units = np.linalg.norm(root, axis=1)

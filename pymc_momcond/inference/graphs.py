@@ -27,7 +27,7 @@ from pymc_momcond.likelihoods.icl import has_rows, on_rows
 from pymc_momcond.ops import tilt
 from pymc_momcond.symbolic.evaluation import interpret, value_reader, without_c_compiler
 from pymc_momcond.symbolic.factoring import weighted_sum
-from pymc_momcond.symbolic.jumps import Threshold, find_steps, smooth
+from pymc_momcond.symbolic.jumps import Threshold, find_steps, have_slopes, smooth
 
 Function = Callable[..., list[np.ndarray]]
 
@@ -70,6 +70,7 @@ class Graphs:
         self.parents = [rv for rv in model.free_RVs if rv in set(ancestors(moments))]
         matrices = parameters.in_terms_of(self._x, model.replace_rvs_by_values(moments))
         self.steps = find_steps(matrices, self._x)
+        self._have_slopes = have_slopes(matrices, self.steps)
         self._thresholds: list[Threshold] = []
         if smoothed:
             matrices, self._thresholds = smooth(matrices, self.steps)
@@ -103,10 +104,11 @@ class Graphs:
         variables = [on_rows(rv, model) if has_rows(rv.owner.op) else rv for rv in self.variables]
         return Graphs(self.parameters, variables)
 
-    def adapt_smoothing(self, x: np.ndarray) -> None:
-        if self._thresholds:
-            for threshold, margin in zip(self._thresholds, self._margins(x), strict=True):
-                threshold.adapt(margin)
+    def adapt_smoothing(self, x: np.ndarray) -> bool:
+        """Returns whether the smoothed slopes estimate those of the moments' expectations."""
+        margins = self._margins(x) if self._thresholds else []
+        spread_out = list(map(Threshold.adapt, self._thresholds, margins))
+        return self._have_slopes and all(spread_out)
 
     @cached_property
     def matrices(self) -> Function:

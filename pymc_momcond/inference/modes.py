@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_momcond.errors import InfeasibleError
 from pymc_momcond.inference.descent import Objective, curvature, descend, distance, rescale
+from pymc_momcond.inference.failure import nothing_feasible
 from pymc_momcond.inference.objectives import Evaluation, Objectives, all_finite
-from pymc_momcond.projection.infeasibility import explain_infeasibility, is_feasible
 
 DISTINCT_MODES = 6.0  # standard deviations apart, past which chains seldom cross
 _SCATTERED_STARTS = 4
@@ -61,35 +60,6 @@ def find_modes(objectives: Objectives, hints: list[np.ndarray], scatter: bool) -
     if not modes:
         raise nothing_feasible(objectives, closest[1] if closest else objectives.parameters.initial)
     return modes
-
-
-def nothing_feasible(objectives: Objectives, closest: np.ndarray) -> InfeasibleError:
-    return InfeasibleError(
-        "The search found no parameters at which the likelihood is positive. "
-        + explain_failure(objectives, closest)
-    )
-
-
-def explain_failure(objectives: Objectives, point: np.ndarray) -> str:
-    for moments, likelihood in zip(objectives.matrices(point), objectives.likelihoods, strict=True):
-        op = likelihood.op
-        if (bad := ~np.isfinite(moments).all(axis=1)).any():
-            return (
-                f"In {likelihood.name!r}, {op.labels[bad.argmax()]} is NaN or infinite, or has no "
-                "mean under the baseline. Look for a log or a division that the priors or the "
-                "data allow to fail, or give `initvals`."
-            )
-        if not is_feasible(moments):
-            return f"In {likelihood.name!r}, {explain_infeasibility(moments, op.labels, op.unit)}"
-    if not all(objectives.graphs.sound(point)):
-        return (
-            "No tilt of the baseline exists near the data's moments (Assumption 1), or the "
-            "quadrature cannot resolve it: `mc.project_ambient` says which. Use another baseline."
-        )
-    return (
-        "The log density or its gradient is not finite, although the moments can be met. Check "
-        "the priors and other likelihoods with `model.debug()`, or give `initvals`."
-    )
 
 
 def _starts(

@@ -23,6 +23,7 @@ class Objectives:
         self.likelihoods = graphs.read()
         self.matrices = graphs.matrices
         self.weights = [L.counts / (L.temperature if bayesian else 1) for L in self.likelihoods]
+        self.on_rows = all(L.op.baseline_is_data for L in self.likelihoods)
         self.log_baselines = [L.log_baseline for L in self.likelihoods]
         # The data's own law on the rows or cells, made strictly positive.
         self.shares = [

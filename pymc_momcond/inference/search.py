@@ -8,12 +8,13 @@ import numpy as np
 from scipy import optimize
 
 from pymc_momcond.errors import InfeasibleError
-from pymc_momcond.inference.modes import Mode, find_modes, nothing_feasible
+from pymc_momcond.inference.failure import nothing_feasible
+from pymc_momcond.inference.modes import Mode, find_modes
 from pymc_momcond.inference.objectives import Objectives
 
 _LEAST_RELATIVE_MASS = 0.1  # of a mode worth a chain
 _BISECTIONS = 30
-_LEAST_JUMP = 1e-5  # of a moment's change along a line; a smooth one changes by 2**-30 of it
+_LEAST_JUMP = 1e-3  # of a value's change along a line; a smooth one changes by about 2**-30 of it
 
 
 class Located(NamedTuple):
@@ -48,26 +49,33 @@ def _largest(objectives: Objectives, modes: list[Mode]) -> list[Mode]:
 def _jumps_near(objectives: Objectives, mode: Mode) -> bool:
     """A comparison in the graph is not enough: Huber's score has one, and is continuous."""
     rng, steps = np.random.default_rng(0), objectives.graphs.step_values
-    for index in range(len(objectives.graphs.steps)):
-
-        def differ(one: np.ndarray, other: np.ndarray, index: int = index) -> bool:
-            return not np.array_equal(steps(one)[index], steps(other)[index], equal_nan=True)
-
-        direction = mode.root @ rng.normal(size=mode.root.shape[1])
-        spans = (mode.point + np.outer([-reach, reach], direction) for reach in (1, 3, 10, 100))
-        if (span := next((span for span in spans if differ(*span)), None)) is None:
-            continue
-        low, high = span
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            low, high = (low, middle) if differ(low, middle) else (middle, high)
-        for first, last, before, after in zip(
-            *map(objectives.matrices, (*span, low, high)), strict=True
-        ):
-            whole = np.abs(last - first).max(axis=1) + 1e-6 * np.abs(before).max(axis=1)
-            if (np.abs(after - before).max(axis=1) > _LEAST_JUMP * whole).any():
-                return True
+    for reach in (1, 3, 10, 100):
+        span = mode.point + np.outer([-reach, reach], mode.root @ rng.normal(size=len(mode.point)))
+        if not all(map(np.array_equal, *map(steps, span))) and _jumps_between(objectives, *span):
+            return True
     return False
+
+
+def _jumps_between(objectives: Objectives, low: np.ndarray, high: np.ndarray) -> bool:
+    """Halves the line toward the largest change of any one value. Only a jump does not shrink."""
+
+    def values(x: np.ndarray) -> np.ndarray:
+        return np.concatenate([moments.ravel() for moments in objectives.matrices(x)])
+
+    before, after = values(low), values(high)
+    whole = np.abs(after - before) + 1e-4 * (np.abs(before) + np.abs(after))
+    whole += np.median(whole) * 1e-4 + 1e-300
+
+    def change(one: np.ndarray, other: np.ndarray) -> float:
+        return np.nan_to_num(np.abs(one - other) / whole, posinf=0).max()
+
+    for _ in range(_BISECTIONS):
+        between = values(middle := (low + high) / 2)
+        if change(before, between) > change(between, after):
+            high, after = middle, between
+        else:
+            low, before = middle, between
+    return change(before, after) > _LEAST_JUMP
 
 
 @np.errstate(all="ignore")

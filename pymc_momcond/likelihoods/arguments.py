@@ -1,4 +1,4 @@
-"""Reads the arguments that the two likelihoods share."""
+"""Reads the arguments that the likelihoods share."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the two distributions share: their random variable, and how it joins a model.
+"""What the distributions share: their random variable, and how it joins a model.
 
 The moments are computed outside the random variable and passed in as a matrix. So closures over
 model variables and `pm.Data` are ordinary parents, and no Python callable has to be kept.

@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 from pymc_momcond.arrays import check_finite
 from pymc_momcond.likelihoods.arguments import subtract_target
 from pymc_momcond.likelihoods.base import MomentLikelihood, MomentRV, Operands, draw_indices
-from pymc_momcond.likelihoods.design import Design, read_design, unit_labels
+from pymc_momcond.likelihoods.design import Design, check_within_units, read_design, unit_labels
 from pymc_momcond.symbolic.data import Data, GroupCodes
 from pymc_momcond.symbolic.evaluation import current_value
 from pymc_momcond.symbolic.tracing import MomentFunction, Part, stack, trace
@@ -94,19 +94,17 @@ class BETELLikelihood(MomentLikelihood):
     ) -> TensorVariable:
         data = Data(observed, "`observed`")
         parts = trace(moments, params, data)
+        read = {key for selection in parts[0].placeholders for key in selection.keys}
         if data.names is None:
             rows, columns = data.column(None), None
         else:
-            read = {key for selection in parts[0].placeholders for key in selection.keys}
-            if groups is None and any(isinstance(key, GroupCodes) for key in read):
-                raise TypeError(
-                    "`moments` mixes the rows of each cluster, so they are not independent. Give "
-                    "the likelihood the same column as `groups`."
-                )
             keys = [key for key in data.names if key in read]
             rows, columns = data.matrix(keys), tuple(data.labels(keys))
         matrix = subtract_target(stack([part.on(data) for part in parts], parts), parts, target)
         design = read_design(data, rows, weights, groups, block_length)
+        for key in read:
+            if isinstance(key, GroupCodes):
+                check_within_units(data.column(key), design)
         variable = tilt_rows(matrix, rows, parts, temperature, design, columns)
         variable.owner.op.unit_labels = unit_labels(data, groups)
         return variable

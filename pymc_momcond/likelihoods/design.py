@@ -69,6 +69,17 @@ def check_design(weights: np.ndarray, groups: np.ndarray, rows: int, moment_coun
         )
 
 
+def check_within_units(clusters: TensorVariable, design: Design) -> None:
+    """For moments that mix the rows of each of ``clusters``."""
+    inner = current_value(clusters)
+    units = current_value(design.groups) if design.grouped else np.arange(len(inner))
+    if len(np.unique([inner, units], axis=1).T) > len(np.unique(inner)):
+        raise TypeError(
+            "`moments` mixes the rows of each cluster, so they are not independent. Give the "
+            "likelihood the same column as `groups`."
+        )
+
+
 def read_design(
     data: Data, rows: TensorVariable, weights: Any, groups: Any, block_length: Any
 ) -> Design:

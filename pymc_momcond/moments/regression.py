@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_momcond.symbolic.data import GroupCodes
@@ -47,7 +48,7 @@ class _Index:
                 f"`beta` has shape {shape}, but there are {len(self.regressors)} regressors. Give "
                 "a coefficient for each, and the constant as `intercept`."
             )
-        if isinstance(intercept, bool) or (intercept is None and not self.regressors):
+        if not (isinstance(intercept, Variable) or (intercept is None and self.regressors)):
             raise TypeError(
                 "`intercept` must be a model variable, or None if the regressors hold a constant "
                 "or the model has none."

@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 from pymc.blocking import RaveledVars
 
+from pymc_momcond.inference.descent import standardise
 from pymc_momcond.inference.modes import Mode
 
 _FIRST_ADAPTATION = 100  # and then whenever the tuning draws have doubled
@@ -35,7 +36,7 @@ class EllipticalSlice(pm.Slice):
         self._adapt_at = _FIRST_ADAPTATION
 
     def astep(self, point: RaveledVars) -> tuple[RaveledVars, list[dict[str, Any]]]:
-        standard, shrinks = self._standardise(point.data), 0
+        standard, shrinks = standardise(self._root, point.data - self._centre), 0
         height = self._log_ratio(standard, point.data.dtype)
         for _ in range(self._sweeps):
             scale = (self._freedom + standard @ standard) / self.rng.chisquare(
@@ -66,16 +67,11 @@ class EllipticalSlice(pm.Slice):
         power = (self._freedom + len(standard)) / 2
         return float(self.logp(position)) + power * math.log1p(standard @ standard / self._freedom)
 
-    def _standardise(self, positions: np.ndarray) -> np.ndarray:
-        units = np.abs(self._root).max(axis=1)
-        offsets = (positions - self._centre) / units
-        return np.linalg.solve(self._root / units[:, None], offsets.T).T
-
     def _adapt(self, position: np.ndarray) -> None:
         self._history.append(position)
         if len(self._history) < self._adapt_at:
             return
-        standard = self._standardise(np.array(self._history[self._adapt_at // 4 :]))
+        standard = standardise(self._root, self._history[self._adapt_at // 4 :] - self._centre)
         count, size = standard.shape
         trust = count / (count + 5 * size)
         covariance = trust * np.cov(standard.T).reshape(size, size) + (1 - trust) * np.eye(size)

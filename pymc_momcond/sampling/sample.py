@@ -28,7 +28,7 @@ def sample(draws: int = 1000, **kwargs: Any) -> Any:
     -----
     MomentWarning
         If one of the quick checks of `diagnose` finds a conclusion at risk. They run before the
-        first draw, unless ``moment_checks=False``.
+        first draw, unless ``moment_checks=False``. Also if the search finds separate modes.
 
     Raises
     ------

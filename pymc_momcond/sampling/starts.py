@@ -9,8 +9,9 @@ from pymc.initial_point import convert_str_to_rv_dict
 from pymc.util import get_random_generator
 
 from pymc_momcond.errors import InfeasibleError
+from pymc_momcond.inference.failure import explain_failure
 from pymc_momcond.inference.graphs import graphs_of
-from pymc_momcond.inference.modes import Mode, explain_failure
+from pymc_momcond.inference.modes import Mode
 from pymc_momcond.inference.objectives import Objectives
 from pymc_momcond.inference.search import locate
 
@@ -63,6 +64,12 @@ def _by_chain(model: pm.Model, given: Any, chains: int) -> list[dict[str, Any]]:
     by_variable = [convert_str_to_rv_dict(model, dict(start or {})) for start in each]
     if strangers := {str(x) for start in by_variable for x in start if x not in model.free_RVs}:
         raise ValueError(f"`initvals` may set only free variables, not {sorted(strangers)}.")
+    moved = {x for start in by_variable for x in start} & set(graphs_of(model).parents)
+    if discrete := sorted(x.name for x in moved if not x.dtype.startswith("float")):
+        raise ValueError(
+            f"The moments depend on the discrete {discrete}, which the search holds at the model's "
+            "initial value. Give `initval` where each is declared, not in `initvals`."
+        )
     return [{x.name: value for x, value in start.items()} for start in by_variable]
 
 

@@ -15,6 +15,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import graph_inputs
 
 from pymc_momcond.compat import labelled_dataset, replace_group
+from pymc_momcond.inference.descent import standardise
 from pymc_momcond.sampling.starts import Starts
 from pymc_momcond.symbolic.evaluation import current_value, with_data_frozen
 
@@ -59,9 +60,7 @@ def fingerprint(starts: Starts, var_names: Any) -> Hashable:
 
 def whitened_starts(starts: Starts) -> list[np.ndarray]:
     mode = starts.modes[0]
-    units = np.linalg.norm(mode.root, axis=1)
-    offsets = (np.array(starts.points) - mode.point) / units
-    return list(np.linalg.solve(mode.root / units[:, None], offsets.T).T.copy())
+    return list(standardise(mode.root, np.array(starts.points) - mode.point).copy())
 
 
 def as_result_of(model: pm.Model, idata: Any) -> Any:

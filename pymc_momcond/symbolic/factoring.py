@@ -63,7 +63,9 @@ def _factor(variable: TensorVariable, transposed: bool) -> _Product | None:
         factors = [_factor(operand, transposed) for operand in node.inputs]
         known = [factor for factor in factors if factor]
         if len(known) == len(factors):
-            return _Product(*(list(chain(*lists)) for lists in zip(*known, strict=True)))
+            product = _Product(*(list(chain(*lists)) for lists in zip(*known, strict=True)))
+            spans_rows = any(not matrix.type.broadcastable[1] for matrix in product.matrices)
+            return product if spans_rows else None
     if isinstance(op, Join) and _join_axis(variable) == transposed:
         return _stacked([_factor(x, transposed) for x in node.inputs if x.ndim == 2])
     return None

@@ -17,7 +17,8 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 # What each rounding adds on average.
 _ROUNDINGS = {ps.Floor: -0.5, ps.Ceil: 0.5, ps.RoundHalfToEven: 0.0, ps.RoundHalfAwayFromZero: 0.0}
-_STAIRS = (*_ROUNDINGS, ps.Sign, ps.Trunc, ps.IntDiv)
+_STAIRS = (*_ROUNDINGS, ps.Sign, ps.Trunc, ps.IntDiv, ps.Mod)
+_THRESHOLDS = (ps.GT, ps.GE, ps.LT, ps.LE, ps.Sign)
 
 
 def _is_discrete(variable: Variable) -> bool:
@@ -41,16 +42,32 @@ def find_steps(graphs: Sequence[Variable], parameters: Variable) -> list[Variabl
     return steps
 
 
+def have_slopes(graphs: Sequence[Variable], steps: Sequence[Variable]) -> bool:
+    """Whether `smooth` puts a kernel on every jump, so that its slopes estimate the true ones."""
+    nodes = [node for node in toposort(list(graphs)) if not set(steps).isdisjoint(node.inputs)]
+    compared_again = any(
+        isinstance(getattr(node.op, "scalar_op", None), ps.LogicalComparison | ps.XOR)
+        for node in nodes
+    )
+    kinds = (getattr(step.owner.op, "scalar_op", None) for step in steps)
+    return not compared_again and all(isinstance(kind, _THRESHOLDS) for kind in kinds)
+
+
 class Threshold(NamedTuple):
     margin: TensorVariable  # a step lies where this changes sign
     bandwidth: SharedVariable
 
-    def adapt(self, margin: np.ndarray) -> None:
-        """Cover the nearest share of rows, at the rate of Hall and Sheather's rule."""
+    def adapt(self, margin: np.ndarray) -> bool:
+        """Cover the nearest share of rows, at the rate of Hall and Sheather's rule.
+
+        Returns whether those rows are spread out, as a density needs, and not heaped on a few ties.
+        """
         distances = np.abs(margin[np.isfinite(margin) & (margin != 0)])
-        if distances.size:
-            share = min(1.0, 1.2 * distances.size ** (-1 / 3))
-            self.bandwidth.set_value(np.quantile(distances, share) / 2)
+        if not distances.size:
+            return False
+        reach = np.quantile(distances, min(1.0, 1.2 * distances.size ** (-1 / 3)))
+        self.bandwidth.set_value(reach / 2)
+        return len(np.unique(distances[distances <= reach])) >= 4
 
 
 def smooth(

@@ -19,7 +19,17 @@ _INDEXING = (Subtensor, AdvancedSubtensor)
 _LINEAR = (DimShuffle, Sum, Join, MakeVector, Alloc, Reshape, SpecifyShape)
 _LINEAR_SCALAR = (ps.Add, ps.Sub, ps.Neg, ps.Identity)
 _ROUGH = (
-    *(ps.LogicalComparison, ps.Abs, ps.Sign, ps.Floor, ps.Ceil, ps.Clip, ps.Mod, ps.IntDiv),
+    *(
+        ps.LogicalComparison,
+        ps.Abs,
+        ps.Sign,
+        ps.Floor,
+        ps.Ceil,
+        ps.Clip,
+        ps.Mod,
+        ps.IntDiv,
+        ps.Trunc,
+    ),
     *(type(ps.maximum), type(ps.minimum), ps.RoundHalfToEven, ps.RoundHalfAwayFromZero),
 )
 
