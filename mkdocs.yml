@@ -29,7 +29,7 @@ plugins:
         python:
           options:
             docstring_style: numpy
-            docstring_options: {warn_missing_types: false}
+            docstring_options: {warnings: false}  # the likelihoods document what `dist` takes
             heading_level: 3
             members_order: source
             show_bases: false

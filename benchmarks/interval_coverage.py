@@ -24,18 +24,28 @@ def skewed_mean(rng):
     return {"y": rng.lognormal(size=1000) - np.exp(0.5)}
 
 
-def heteroskedastic_iv(rng):
+def heteroskedastic_iv(rng, rows=500):
     """IV slope, 500 rows, 2 instruments, heteroskedastic"""
-    z, w, confounder, noise = rng.normal(size=(4, 500))
+    z, w, confounder, noise = rng.normal(size=(4, rows))
     x = 0.7 * z + 0.4 * w + confounder + noise
     return {"y": 1 + confounder * (0.5 + np.abs(z)), "x": x, "z": z, "w": w}
 
 
-def clusters(rng):
+def larger_iv(rng):
+    """The same with 2,000 rows"""
+    return heteroskedastic_iv(rng, 2000)
+
+
+def clusters(rng, count=100):
     """Slope of a cluster-level regressor, 100 clusters of 1 to 19 rows"""
-    group = np.repeat(np.arange(100), rng.integers(1, 20, 100))
-    x, effect = rng.normal(size=(2, 100))[:, group]
+    group = np.repeat(np.arange(count), rng.integers(1, 20, count))
+    x, effect = rng.normal(size=(2, count))[:, group]
     return {"y": effect + rng.normal(size=len(group)), "x": x, "group": group}
+
+
+def more_clusters(rng):
+    """The same with 400 clusters"""
+    return clusters(rng, 400)
 
 
 def survey(rng):
@@ -69,7 +79,9 @@ def slope_of(theta, helper=mc.moments.linear, **options):
 STUDIES = [
     (skewed_mean, 1, mean_of, {}),
     (heteroskedastic_iv, 2, lambda theta: slope_of(theta, instruments=["z", "w"]), {}),
+    (larger_iv, 2, lambda theta: slope_of(theta, instruments=["z", "w"]), {}),
     (clusters, 2, slope_of, {"groups": "group"}),
+    (more_clusters, 2, slope_of, {"groups": "group"}),
     (survey, 1, mean_of, {"weights": "weight"}),
     (series, 1, mean_of, {"block_length": 40}),
     (median, 2, lambda theta: slope_of(theta, mc.moments.quantile, level=0.5), {}),
@@ -105,7 +117,7 @@ def study(simulate, size, moments, design, replications):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", mc.MomentWarning)  # some replications reject by chance
-    replications = int(sys.argv[1]) if sys.argv[1:] else 1000
+    replications = int(sys.argv[1]) if sys.argv[1:] else 500
     print("| Design | Posterior | `fit` | Gap to `sample` (SDs) |\n| --- | --- | --- | --- |")
     for row in STUDIES:
         posterior, wald, gap = study(*row, replications)

@@ -172,6 +172,7 @@ def test_bad_data_is_named_when_it_arrives_later(kind, use):
         (lambda data, mu: (data[["income", "owner"]] - mu).mean(axis=0), "do not average"),
         (lambda data, mu: (data[["income", "owner"]] - mu).T, "must be"),
         (lambda data, mu: data["income"][:, None] * (data["owner"] - mu), "broadcast"),
+        (lambda data, mu: data[["income", "owner"]] * (data["owner"] - mu), r"\[:, None\]"),
         (lambda data, mu: np.column_stack([data["income"], mu]), "`moments`"),
         (lambda data, mu: np.where(data["owner"] > mu, 1, 0), "`moments`"),
         (lambda data, mu: data["income"].fillna(0) - mu, "not with NumPy or pandas"),

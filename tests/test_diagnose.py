@@ -145,6 +145,7 @@ def test_the_draws_are_checked_for_feasibility_the_edge_and_the_prior():
         report = mc.diagnose(posterior_at(mu=draws))
         assert report.edge_share == np.mean(np.abs(draws) + draws.std() >= 1)
         assert {"edge_share", "units_per_moment"} <= set(report.at_risk)
+    assert report.sd_ratio == pytest.approx(draws.std() / (x.std() / np.sqrt(5)), rel=1e-4)
     assert report.prior_share == pytest.approx(1 / (1 + 5 / x.var()), rel=1e-4)
 
 

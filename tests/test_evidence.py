@@ -142,13 +142,19 @@ def test_a_comparison_that_means_nothing_is_refused(one, other, message):
         mc.compare({"first": first, "second": second})
 
 
-def test_draws_from_before_any_data_changed_are_refused():
+def test_draws_from_before_any_change_are_refused():
     with pm.Model():
         mu = pm.Normal("mu", 0, pm.Data("width", 1.0))
         mc.BETELLikelihood("x", lambda x: x - mu, observed=X)
         idata = mc.sample(random_seed=0, progressbar=False)
         pm.set_data({"width": 9.0})
         with pytest.raises(ValueError, match="other data than 'width'"):
+            mc.marginal_likelihood(idata)
+    with pytest.raises(TypeError, match="`model=`"):
+        mc.marginal_likelihood(idata)
+    with pm.Model():
+        mc.BETELLikelihood("x", lambda x, mu: x - mu, pm.Normal("mu"), observed=X, block_length=2)
+        with pytest.raises(ValueError, match="another posterior"):
             mc.marginal_likelihood(idata)
 
 

@@ -81,6 +81,7 @@ def test_mroz_under_other_samplers(options):
     idata = mc.sample(model=mroz(), chains=2, tune=500, random_seed=0, progressbar=False, **options)
     assert_posterior(idata, "beta", *MROZ_POSTERIOR)
     assert list(idata["posterior"].data_vars) == ["beta"]
+    assert mc.marginal_likelihood(idata, mroz()).log_value == pytest.approx(-2622.90, abs=0.1)
 
 
 def by_importance_sampling(moments, draws, prior_sd):

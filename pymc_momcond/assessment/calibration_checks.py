@@ -67,10 +67,32 @@ def check_spread(declared: Declared, temperature: float) -> Iterator[Finding]:
     yield Finding(
         "spread_ratio",
         ratios[worst],
-        f"The likelihood's spread for {worst} is {ratios[worst]:.2f} times the estimator's "
-        "sandwich standard error.",
+        f"The likelihood's spread at its maximum, for {worst}, is {ratios[worst]:.2f} times the "
+        "estimator's sandwich standard error.",
         f"{cause}, so the intervals are too {'narrow' if ratios[worst] < 1 else 'wide'}. {advice} "
         f"`temperature={expansion.matching_temperature:.2g}`, or report the errors of `mc.fit`.",
         excess.max() > 0,
         table,
+    )
+
+
+def check_sd(declared: Declared, points: np.ndarray, prior_shares: pd.Series) -> Iterator[Finding]:
+    """Of the draws. A few heavy units can narrow them in a way that no curvature shows."""
+    expansion = declared.expansion
+    sds = (points @ expansion.to_basis.T @ declared.slopes.T).std(axis=0)
+    ratios = pd.Series(
+        sds / declared.sd(expansion.sandwich), declared.labels, name="ratio"
+    ).dropna()
+    unexplained = (ratios / np.sqrt(1 - prior_shares)).dropna()
+    if unexplained.empty:
+        return
+    worst = unexplained.idxmin()
+    yield Finding(
+        "sd_ratio",
+        ratios[worst],
+        f"The posterior SD of {worst} is {ratios[worst]:.2f} times its sandwich standard error.",
+        "The priors do not explain that. Look for a few heavy rows or clusters, as `az.loo` does, "
+        "and report the wider errors of `mc.fit` too.",
+        np.log(unexplained[worst]) < -_TOLERATED_LOG_RATIO,
+        ratios,
     )

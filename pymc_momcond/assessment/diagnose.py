@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_momcond.assessment.calibration_checks import check_conflict, check_spread
+from pymc_momcond.assessment.calibration_checks import check_conflict, check_sd, check_spread
 from pymc_momcond.assessment.chart_checks import check_chart
 from pymc_momcond.assessment.draws import read_draws
 from pymc_momcond.assessment.identification_checks import (
@@ -91,4 +91,7 @@ def _check_likelihood(
         yield from check_chart(declared, temperature)
         yield from check_spread(declared, temperature)
         yield from check_plateau(declared, posterior)
-        yield from check_prior(declared, posterior, temperature, points)
+        for finding in check_prior(declared, posterior, temperature, points):
+            yield finding
+            if finding.name == "prior_share" and len(points) > 1:
+                yield from check_sd(declared, points, finding.details)

@@ -52,7 +52,26 @@ def read_draws(idata: Any, objectives: Objectives) -> Draws:
                     f"`idata` was sampled on other data than {name!r} now holds. Pass the model "
                     "that it came from, or restore the data with `pm.set_data`."
                 )
-    stats = idata["sample_stats"].data_vars if "sample_stats" in idata else {}
-    if "diverging" in stats:
-        return Draws(by_chain, stats["diverging"].values.astype(bool))
-    return Draws(by_chain, np.zeros(by_chain.shape[:2], bool))
+    recorded = idata["sample_stats"].data_vars if "sample_stats" in idata else {}
+    shape = by_chain.shape[:2]
+    stats = {name: x.values for name, x in recorded.items() if x.shape == shape}
+    draws = Draws(by_chain, stats.get("diverging", np.zeros(shape)).astype(bool))
+    for name in stats.keys() & {"logp", "lp"}:
+        _check_density(objectives, draws.pooled, stats[name].ravel())
+    return draws
+
+
+def _check_density(objectives: Objectives, points: np.ndarray, recorded: np.ndarray) -> None:
+    """Samplers record the logp up to a constant, and some with its sign reversed."""
+    if objectives.parameters.model.discrete_value_vars:
+        return
+    chosen = np.linspace(0, len(points) - 1, 12).astype(int)
+    ours, theirs = np.array(list(map(objectives.log_density, points[chosen]))), recorded[chosen]
+    rounding = 0.01 + 10 * np.spacing(np.abs(theirs).max())
+    with np.errstate(invalid="ignore"):
+        same = any(np.ptp(ours + sign * theirs) < rounding for sign in (-1, 1))
+    if not same and not objectives.parameters.single_precision:
+        raise ValueError(
+            "`idata` was sampled from another posterior: its logp is not this model's. Sample "
+            "again after any change to the moments, priors, design or temperature."
+        )

@@ -236,9 +236,15 @@ class _Kept(dict[int, tuple[Any, Graphs]]):
         return dict, ()
 
 
+def given_or_current(model: pm.Model | None) -> pm.Model:
+    if model is None and pm.Model.get_context(error_if_none=False) is None:
+        raise TypeError("There is no model. Call this inside `with model:`, or pass `model=`.")
+    return pm.modelcontext(model)
+
+
 def graphs_of(model: pm.Model | None) -> Graphs:
     """The model's own, built again only if its structure has changed."""
-    model = pm.modelcontext(model)
+    model = given_or_current(model)
     list_observed_once(model)
     if not isinstance(kept := vars(model).get("_momcond_graphs"), _Kept):
         kept = vars(model)["_momcond_graphs"] = _Kept()

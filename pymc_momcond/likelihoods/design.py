@@ -116,6 +116,9 @@ def _beside(data: Data, source: Any, argument: str) -> tuple[Any, str]:
                 "with one entry per row."
             )
         source, argument = data.raw(source), f"{argument} (column {source!r})"
+    listed = isinstance(source, list | tuple) and 0 < len(source) < data.row_count
+    if listed and all(name in (data.names or ()) for name in source):
+        raise TypeError(f"{argument} takes one column, not {source}. Combine them, or choose.")
     shape = np.shape(current_value(source) if isinstance(source, Variable) else source)
     if len(shape) != 1:
         raise ValueError(f"{argument} must be a vector or a column's name, not shape {shape}.")

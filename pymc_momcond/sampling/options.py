@@ -4,8 +4,9 @@ import os
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-import pymc as pm
 from pymc.step_methods import STEP_METHODS
+
+from pymc_momcond.inference.graphs import given_or_current
 
 # Keywords that only PyMC's own samplers can honour, with the values that ask for nothing.
 _NATIVE_DEFAULTS: dict[str, Any] = {
@@ -60,7 +61,7 @@ def read_options(keywords: dict[str, Any]) -> Options:
         "sampler_named",
     }
     options = Options(**{name: rest.pop(name) for name in own & set(rest)})
-    model = options.model = pm.modelcontext(options.model)
+    model = options.model = given_or_current(options.model)
     if options.chains is None:
         options.chains = len(options.initvals) if isinstance(options.initvals, list | tuple) else 4
     if options.cores is None:

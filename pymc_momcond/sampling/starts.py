@@ -10,7 +10,7 @@ from pymc.util import get_random_generator
 
 from pymc_momcond.errors import InfeasibleError
 from pymc_momcond.inference.failure import explain_failure
-from pymc_momcond.inference.graphs import graphs_of
+from pymc_momcond.inference.graphs import given_or_current, graphs_of
 from pymc_momcond.inference.modes import Mode
 from pymc_momcond.inference.objectives import Objectives
 from pymc_momcond.inference.search import locate
@@ -105,4 +105,4 @@ def initvals(
     InfeasibleError
         If the search finds no parameters at which the moments can be met.
     """
-    return find_starts(pm.modelcontext(model), chains, get_random_generator(random_seed)).values
+    return find_starts(given_or_current(model), chains, get_random_generator(random_seed)).values

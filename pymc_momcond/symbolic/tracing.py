@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import pytensor.scalar as ps
@@ -146,10 +147,22 @@ def _shapes(
 ) -> list[tuple[int, ...]]:
     """Inferred without computing the outputs, which a broadcasting slip makes rows by rows."""
     arguments = list(placeholders.values())
-    graphs = at_typical_parameters([output.shape for output in outputs])
+    # Shape inference trusts operands to agree, so those of each matrix operation are checked too.
+    nodes = [x.owner for x in ancestors(outputs) if x.owner and isinstance(x.owner.op, Elemwise)]
+    operations = [node.inputs for node in nodes if node.outputs[0].ndim > 1 and node.nin > 1]
+    variables = list(dict.fromkeys(chain(outputs, *operations)))
+    graphs = at_typical_parameters([variable.shape for variable in variables])
     values = [current_value(selection.of(data)) for selection in placeholders]
-    shapes = interpret(arguments, graphs)(*values)
-    return [tuple(int(length) for length in shape) for shape in shapes]
+    found = interpret(arguments, graphs)(*values)
+    shapes = {x: tuple(map(int, shape)) for x, shape in zip(variables, found, strict=True)}
+    for operands in operations:
+        sizes = [shapes[operand] for operand in operands]
+        if any(len(set(lengths) - {1}) > 1 for lengths in zip(*sizes, strict=True)):
+            raise ValueError(
+                f"`moments` combines arrays of shapes {sizes}. To multiply a matrix of columns by "
+                "a value for each row, write `residual[:, None]`."
+            )
+    return [shapes[output] for output in outputs]
 
 
 def _check_shape(key: Hashable, output: TensorVariable, shape: tuple[int, ...], rows: int) -> None:
