@@ -28,7 +28,7 @@ MEMORY = """
 import pathlib, re, workloads, pymc_momcond as mc
 def megabytes(field):
     return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
-short = dict(draws=10, tune=10, chains=1, quiet=True)
+short = dict(draws=3, tune=3, max_treedepth=2, chains=1, quiet=True)
 mc.sample(model=workloads.linear_iv(300, {moments}).model(), **short)
 workload = workloads.linear_iv(10**6, {moments})
 pathlib.Path("/proc/self/clear_refs").write_text("5")
@@ -83,7 +83,7 @@ def process():
 
 def memory():
     yield "`mc.sample` on a million rows", "Peak memory, in copies of the moment matrix"
-    for moments in (2, 8, 30):
+    for moments in (2, 8):
         yield f"{moments} moments", f"{float(python('-c', MEMORY.format(moments=moments))):.1f}"
 
 
