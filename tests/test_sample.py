@@ -53,7 +53,7 @@ def test_bare_pm_sample_works_on_section_8(chart):
     assert_posterior(idata, "mu", *by_quadrature(chart)[:2])
 
 
-@pytest.mark.filterwarnings("ignore:`find_MAP` will return:FutureWarning")
+@pytest.mark.filterwarnings("ignore:`find_MAP` will:FutureWarning")
 def test_find_map_and_smc():
     mean, sd, _ = by_quadrature(CHART)
     with section_8(X, CHART):
