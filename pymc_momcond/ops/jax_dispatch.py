@@ -42,14 +42,15 @@ def _funcify_tilt(op: Tilt, **kwargs: Any) -> Callable[..., Any]:
         )
 
     def tilt(moments: Any, log_baseline: Any, scale: Any) -> Any:
-        return _tilt(scaled(jnp.asarray(moments), scale), jnp.asarray(log_baseline))
+        log_baseline = jnp.broadcast_to(log_baseline, moments.shape[1:])
+        return _tilt(scaled(jnp.asarray(moments), scale), log_baseline)
 
     return tilt
 
 
 @jax_funcify.register(Sensitivity)
 def _funcify_sensitivity(op: Sensitivity, **kwargs: Any) -> Callable[..., Any]:
-    return sensitivity_formula
+    return lambda *inputs: sensitivity_formula(*inputs)[:2]
 
 
 @jax_funcify.register(CellTerms)

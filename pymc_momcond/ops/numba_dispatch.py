@@ -13,11 +13,10 @@ from pytensor.link.numba.dispatch.basic import (
 
 from pymc_momcond.ops.cells import CellTerms, DrawWithinCells
 from pymc_momcond.ops.tilt import Sensitivity, Tilt
-from pymc_momcond.projection.sensitivity import sensitivity
-from pymc_momcond.projection.solver import SOURCE_HASH, compiled_solver, source_hash
+from pymc_momcond.projection.solver import SOURCE_HASH, compiled_sensitivity, compiled_solver, source_hash
 
 # PyTensor keys its cache on this and the Op alone, and a stale key silently runs the old code.
-_CACHE_KEY = int(source_hash(__name__, sensitivity.__module__) + SOURCE_HASH, 16)
+_CACHE_KEY = int(source_hash(__name__) + SOURCE_HASH, 16)
 
 
 @register_funcify_default_op_cache_key(Tilt)
@@ -34,7 +33,7 @@ def _tilt(op: Tilt, **kwargs: Any) -> tuple[Callable[..., Any], int]:
 
 @register_funcify_default_op_cache_key(Sensitivity)
 def _sensitivity(op: Sensitivity, **kwargs: Any) -> tuple[Callable[..., Any], int]:
-    return sensitivity, _CACHE_KEY
+    return compiled_sensitivity(), _CACHE_KEY
 
 
 @register_funcify_default_op_cache_key(CellTerms)

@@ -12,16 +12,19 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.blockwise import Blockwise
 
 from pymc_momcond.compat import PortableOp
-from pymc_momcond.projection.sensitivity import scaled, sensitivity, sensitivity_formula
-from pymc_momcond.projection.solver import compiled_solver
+from pymc_momcond.projection.sensitivity import is_unscaled, scaled, sensitivity_formula
+from pymc_momcond.projection.solver import compiled_sensitivity, compiled_solver
 from pymc_momcond.symbolic.factoring import factor_rows
 
 
-def _standard(array: np.ndarray) -> np.ndarray:
+def _standard(inputs: Sequence[np.ndarray], repeatable: int) -> list[np.ndarray]:
     """Contiguous and read-only, so that one compiled signature serves every input."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
+    views = []
+    for index, array in enumerate(inputs):
+        repeated = index == repeatable and array.strides == (0,)
+        views.append(np.ascontiguousarray(array[:1] if repeated else array).view())
+        views[-1].flags.writeable = False
+    return views
 
 
 class Tilt(PortableOp):
@@ -44,6 +47,7 @@ class Tilt(PortableOp):
 
     __props__ = ()
     gufunc_signature = "(d,k),(k),(s)->(k),(k),(d),(d,d)"
+    repeatable = 1  # the input in which, once gradients are built, one value may stand for all
 
     def make_node(self, *inputs: Any) -> Apply:
         moments, log_baseline, scale = (pt.as_tensor_variable(x).astype("float64") for x in inputs)
@@ -58,7 +62,7 @@ class Tilt(PortableOp):
         return Apply(self, [moments, log_baseline, scale], outputs)
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[Any]]) -> None:
-        solution = compiled_solver()(*map(_standard, inputs))
+        solution = compiled_solver()(*_standard(inputs, self.repeatable))
         for output, value in zip(outputs, solution, strict=False):
             output[0] = value
 
@@ -84,21 +88,22 @@ class Tilt(PortableOp):
             direct = 2 * pulled
 
         offset = pt.zeros_like(multiplier) if of_multiplier is None else of_multiplier
-        response, net, of_scale = Sensitivity()(
-            moments, scale, probs, multiplier, root, counts, offset
-        )
+        operands = moments, scale, probs, multiplier, root, counts, offset
+        response, of_scale = Sensitivity()(*operands)
+        unscaled = is_unscaled(scale)
+        net = of_scale if unscaled else sensitivity_formula(*operands)[2]
         of_product = multiplier[:, None] * net - response[:, None] * probs
         if direct is not None:
             of_product, of_scale = of_product + direct, of_scale + (direct * moments).sum(axis=0)
-        unscaled = scale.type.shape == (0,)
         return [scaled(of_product, scale), net, pt.zeros_like(scale) if unscaled else of_scale]
 
 
 class Sensitivity(PortableOp):
-    """``v``, ``t`` and ``d/ds`` of `Tilt`'s gradient, from ``A, s, p, lam, R, c`` and ``b``."""
+    """``v``, and ``d/ds`` or if ``s`` is empty ``t``, from ``A, s, p, lam, R, c`` and ``b``."""
 
     __props__ = ()
-    gufunc_signature = "(d,k),(s),(k),(d),(d,d),(k),(d)->(d),(k),(k)"
+    gufunc_signature = "(d,k),(s),(k),(d),(d,d),(k),(d)->(d),(k)"
+    repeatable = 5
 
     def make_node(self, *inputs: Any) -> Apply:
         tensors = [pt.as_tensor_variable(value).astype("float64") for value in inputs]
@@ -106,11 +111,11 @@ class Sensitivity(PortableOp):
         return Apply(self, tensors, [pt.tensor(dtype="float64", shape=shape) for shape in shapes])
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[Any]]) -> None:
-        outputs[0][0], outputs[1][0], outputs[2][0] = sensitivity(*map(_standard, inputs))
+        outputs[0][0], outputs[1][0] = compiled_sensitivity()(*_standard(inputs, self.repeatable))
 
     def output_shapes(self, moments: Any, *others: Any) -> list[tuple[Any, ...]]:
         count, rows = moments
-        return [(count,), (rows,), (rows,)]
+        return [(count,), (rows,)]
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[TensorVariable]:
         # Fresh inputs give partial derivatives: the real ones depend on each other.
@@ -118,7 +123,7 @@ class Sensitivity(PortableOp):
         # Not `known_grads`: t depends on v, whose known gradient would hide that path.
         paired = sum(
             (result * cotangent).sum()
-            for result, cotangent in zip(sensitivity_formula(*free), cotangents, strict=True)
+            for result, cotangent in zip(sensitivity_formula(*free)[:2], cotangents, strict=True)
             if not isinstance(cotangent.type, DisconnectedType)
         )
         gradients = grad(paired, free, disconnected_inputs="ignore")

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from pymc_momcond.projection.criteria import MAX_INFLATION, MIN_SECOND_MOMENT, RANK_TOLERANCE
-from pymc_momcond.projection.sweeps import combine, in_order
+from pymc_momcond.projection.sweeps import MEASURE, in_order, sweep
 
 _EXPONENTS = 2048
 
@@ -93,6 +93,7 @@ def rebase(
     residuals: np.ndarray,
     row_sizes: np.ndarray,
     scratch: np.ndarray,
+    space: np.ndarray,
 ) -> None:
     """Replace each moment that `factor` refused by its residual, or drop it if that is rounding.
 
@@ -102,7 +103,8 @@ def rebase(
     for a in range(count):
         if whitener[a, a] != 0.0 or dropped[a] != 0:
             continue
-        combine(working, scratch[:0], residuals[a], scratch)
+        unused = scratch[:0]
+        sweep(len(space), (MEASURE, working, unused, residuals[a], 0.0, unused, scratch, space))
         noise = 0.0
         for c in range(a + 1):
             for b in range(c, a):

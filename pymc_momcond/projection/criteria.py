@@ -4,10 +4,12 @@ from enum import IntEnum
 
 
 class Status(IntEnum):
-    CONVERGED = 0
-    INFEASIBLE = 1
-    GAVE_UP = 2
-    NOT_FINITE = 3
+    NO_MEMORY = 0  # what a compiled function returns in place of an exception
+    CONVERGED = 1
+    INFEASIBLE = 2
+    GAVE_UP = 3
+    NOT_FINITE = 4
+    TOO_BOLD = 5  # never final: the solve starts again
 
 
 # The last step changes no log weight by more than this. It is applied, so its square is the error.

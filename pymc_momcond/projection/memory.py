@@ -28,3 +28,12 @@ def _advised(rows: int) -> np.ndarray:
 
 
 empty_vector = numba.njit(_advised) if _ADVICE else np.empty
+
+
+def keep_freed_vectors() -> None:
+    """glibc keeps freed memory for reuse up to twice the largest block that it has seen freed.
+
+    Until then, each gradient on a million rows gets fresh pages, and waits longer for them than it
+    computes. This block is the largest that counts. It is never touched, so it takes no memory.
+    """
+    np.empty(2**25 - 2 * _PAGE, np.uint8)

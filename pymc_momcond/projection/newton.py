@@ -10,17 +10,26 @@ weights by ``u_j = s . g_j``. A small gradient proves nothing, so every verdict 
 - No projection is further from the baseline than ``-min log q``, so neither is a feasible dual.
 
 None of these depends on the units of the moments.
+
+Near the solution a full step is all but sure to be safe, so it is taken in the sweep that measures
+it. If that sweep shows otherwise, the solve starts again and measures every step first.
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from numba import types
 
-from pymc_momcond.projection import criteria
+from pymc_momcond.projection import criteria, sweeps
 from pymc_momcond.projection.basis import factor, rebase, standardise
 from pymc_momcond.projection.criteria import Status
-from pymc_momcond.projection.memory import empty_vector
-from pymc_momcond.projection.sweeps import accumulate, combine, in_order, reweight, workspace
+from pymc_momcond.projection.routines import MATRIX, VECTOR, routine
+from pymc_momcond.projection.sweeps import gather, in_order, sweep, workspace
+
+_SAFE_FIRST_GAIN = 2e-3  # only a row 22 SDs out then moves its log weight by 1
+_UNSETTLED_GAIN = criteria.STEP_TOLERANCE**2  # the gain is the mean square of the changes
+_SETTLED_GAIN = (criteria.STEP_TOLERANCE / 100) ** 2
 
 
 @in_order
@@ -64,76 +73,79 @@ def _on_face(change: np.ndarray, row_sizes: np.ndarray, step_length: float) -> b
 
 
 @in_order
-def _start(log_baseline: np.ndarray, log_weights: np.ndarray, roots: np.ndarray) -> float:
-    """Set the weights to the baseline, the largest being 1. Returns the smallest log weight."""
-    differing = 0
-    for j in range(len(roots)):
-        differing += log_baseline[j] - log_baseline[0] != 0.0
-        log_weights[j] = 0.0
-        roots[j] = 1.0
-    if differing == 0:
-        return 0.0
+def _extremes(log_baseline: np.ndarray) -> tuple[float, float]:
     lowest = highest = log_baseline[0]
     for value in log_baseline:
         if not math.isfinite(value):
-            return math.nan
+            return math.nan, math.nan
         lowest, highest = min(lowest, value), max(highest, value)
-    reweight(log_weights, log_baseline, 1.0, highest, roots)
-    return lowest - highest
+    return lowest, highest
 
 
-@in_order
-def iterate(
-    moments: np.ndarray,
-    scale: np.ndarray,
-    log_baseline: np.ndarray,
-    log_probs: np.ndarray,
-    probs: np.ndarray,
-    multiplier: np.ndarray,
-    inverse_root: np.ndarray,
-) -> Status:
-    """Fill the last four arguments, which mean something only if the solve converged."""
+@routine(MATRIX, VECTOR, VECTOR, VECTOR, VECTOR, VECTOR, MATRIX, types.intp)
+def iterate(task: Any, _part: int) -> int:
+    """Fill the four results, which mean something only if the `Status` is CONVERGED."""
+    moments, scale, log_baseline, log_probs, probs, multiplier, inverse_root, bold = task[0]
     count, rows = moments.shape
-    change = empty_vector(rows)
-    roots = probs  # of the weights, until the last step squares them
-    block, gram = workspace(count, rows)
+    change = probs  # until the last sweep
+    space, gram = workspace(count, rows), np.empty((count + 1, count + 1))
     vectors, squares = np.empty((4, count)), np.empty((3, count, count))
     step, direction, units, dropped = vectors[0], vectors[1], vectors[2], vectors[3]
     whitener, residuals, basis = squares[0], squares[1], squares[2]
     for a in range(count):
-        multiplier[a], units[a], dropped[a] = 0.0, 1.0, 0.0
+        multiplier[a], step[a], units[a], dropped[a] = 0.0, 0.0, 1.0, 0.0
         for b in range(count):
             basis[a, b] = 1.0 if a == b else 0.0
 
-    headroom = -_start(log_baseline, log_probs, roots)
+    lowest, shift = _extremes(log_baseline)
+    headroom = shift - lowest
     if math.isnan(headroom):
-        return Status.NOT_FINITE
-    working, row_sizes = moments, change
-    careful, sound, rebases = False, True, 0
+        return Status.NOT_FINITE.value
+    job = sweeps.ADVANCE if headroom else sweeps.START
+    if headroom:
+        for j in range(rows):
+            log_probs[j] = log_baseline[j]
+    working, row_sizes, total = moments, change, 1.0
+    careful, sound, measured, rebases = False, True, True, 0
     for passes in range(criteria.MAX_PASSES):
+        effect = sweep(len(space), (job, working, scale, step, shift, log_probs, probs, space))
+        if not measured:
+            if effect & (sweeps.MOVES if job == sweeps.FINISH else sweeps.LEAPS):
+                return Status.TOO_BOLD.value
+            if job == sweeps.ADVANCE and not effect & sweeps.RAISES:
+                return Status.INFEASIBLE.value
+        if job == sweeps.FINISH:
+            for a in range(count):
+                for c in range(count):
+                    entry = 0.0
+                    for b in range(c, a + 1):
+                        entry += whitener[a, b] * basis[b, c]
+                    inverse_root[a, c] = entry * math.sqrt(total) / units[c]
+            return Status.CONVERGED.value
+
+        gather(space, gram)
+        total = gram[count, count]
+        if headroom + math.log(total) < -1e-9:
+            return Status.INFEASIBLE.value
+        job, shift, measured, gain = sweeps.ADVANCE, 0.0, True, 0.0
+        for a in range(count):
+            step[a] = direction[a] = 0.0
+        sound = factor(gram, dropped, whitener, residuals)
         if not careful and (not sound or passes == criteria.FIRST_CAREFUL_PASS):
             careful, working, row_sizes = True, np.empty((count, rows)), np.empty(rows)
             if not standardise(moments, scale, working, units, row_sizes):
-                return Status.NOT_FINITE
+                return Status.NOT_FINITE.value
             scale = scale[:0]
-
-        accumulate(working, scale, roots, block, gram)
-        total = gram[count, count]
-        log_total = math.log(total)
-        if headroom + log_total < -1e-9:
-            return Status.INFEASIBLE
-        sound = factor(gram, dropped, whitener, residuals)
+            continue
         rebases = 0 if sound else rebases + 1
         if rebases > criteria.MAX_REBASES_IN_A_ROW:
             break
         if not sound:
-            if careful:
-                rebase(working, basis, dropped, whitener, residuals, row_sizes, change)
+            rebase(working, basis, dropped, whitener, residuals, row_sizes, change, space)
             continue
 
-        gain = 0.0
         for a in range(count):
-            whitened = step[a] = direction[a] = 0.0
+            whitened = 0.0
             for b in range(a + 1):
                 whitened += whitener[a, b] * gram[count, b]
             gain += whitened * whitened / total
@@ -145,28 +157,22 @@ def iterate(
                 direction[b] += step[a] * basis[a, b]
             step_length += abs(direction[b])
 
-        moving, positive, large = combine(working, scale, step, change)
-        converged = moving == 0 or (careful and _settled(log_probs, change))
-        if not converged and (
-            positive == 0 or (careful and _on_face(change, row_sizes, step_length))
-        ):
-            return Status.INFEASIBLE
-        size = _step_size(log_probs, total, change, gain) if large and not converged else 1.0
+        safe = gain < _SAFE_FIRST_GAIN or (passes > 0 and not effect & sweeps.LEAPS)
+        measured = careful or not (bold and safe) or _SETTLED_GAIN <= gain <= _UNSETTLED_GAIN
+        converged, size = gain < _SETTLED_GAIN, 1.0
+        if measured:
+            arguments = sweeps.MEASURE, working, scale, step, shift, log_probs, change, space
+            effect = sweep(len(space), arguments)
+            converged = not effect & sweeps.MOVES or (careful and _settled(log_probs, change))
+            if not converged:
+                on_face = careful and _on_face(change, row_sizes, step_length)
+                if on_face or not effect & sweeps.RAISES:
+                    return Status.INFEASIBLE.value
+                if effect & sweeps.LEAPS:
+                    size = _step_size(log_probs, total, change, gain)
         for a in range(count):
             multiplier[a] += size * direction[a] / units[a]
-
-        if converged:
-            share, root = 1.0 / total, math.sqrt(total)
-            for j in range(rows):
-                log_probs[j] += change[j] - log_total
-                probs[j] = roots[j] * roots[j] * share * abs(1.0 + change[j])
-            for a in range(count):
-                for c in range(count):
-                    entry = 0.0
-                    for b in range(c, a + 1):
-                        entry += whitener[a, b] * basis[b, c]
-                    inverse_root[a, c] = entry * root / units[c]
-            return Status.CONVERGED
-        reweight(log_probs, change, size, log_total, roots)
-        headroom += log_total
-    return Status.GAVE_UP
+            step[a] *= size
+        job, shift = sweeps.FINISH if converged else sweeps.ADVANCE, math.log(total)
+        headroom += shift
+    return Status.GAVE_UP.value
