@@ -29,13 +29,16 @@ def factor(
     for a in range(count):
         for b in range(count):
             residuals[a, b] = 1.0 if a == b else 0.0
-        pivot = second[a, a]
+        pivot, overlaps = second[a, a], whitener[a]  # apart, so that their sums run side by side
         for b in range(a):
             overlap = 0.0
-            for c in range(b + 1):
+            for c in range(np.uint64(b + 1)):
                 overlap += whitener[b, c] * second[a, c]
+            overlaps[b] = overlap
+        for b in range(a):
+            overlap = overlaps[b]
             pivot -= overlap * overlap
-            for c in range(b + 1):
+            for c in range(np.uint64(b + 1)):
                 residuals[a, c] -= overlap * whitener[b, c]
         cancelled = 0.0
         for b in range(a + 1):

@@ -76,8 +76,14 @@ def routine(*kinds: Any, liberty: str = "contract") -> Callable[[Any], Any]:
     def decorate(body: Any) -> Any:
         declare(body, types.intp(types.CPointer(packed), types.intp), liberty)
 
-        def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
             parts, arguments = values
+            for index, kind in enumerate(kinds):
+                # Arrays are only lent: threads would contend for their reference counts.
+                if isinstance(kind, types.Array):
+                    owner = [index, context.data_model_manager[kind].get_field_position("meminfo")]
+                    nobody = builder.extract_value(arguments, owner).type(None)
+                    arguments = builder.insert_value(arguments, nobody, owner)
             task = builder.ptrtoint(cgutils.alloca_once_value(builder, arguments), _INTEGER)
             runner = cgutils.get_or_insert_function(
                 builder.module, ir.FunctionType(_INTEGER, [_INTEGER] * 3), symbol("run_parts")

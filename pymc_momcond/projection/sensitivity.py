@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from pymc_momcond.projection.memory import block_rows
+from pymc_momcond.projection.memory import block_rows, four_from, four_of
 from pymc_momcond.projection.routines import MATRIX, VECTOR, routine
 from pymc_momcond.projection.threads import PART_ROWS, count_parts
 
@@ -35,8 +35,8 @@ def _sum_surplus(task: Any, part: int) -> int:
     """Each row of ``space`` gets a part's share of ``G r``, and has a block after that."""
     moments, scale, probs, counts, total, space = task[0]
     count, rows = moments.shape
-    sums, surplus, span = space[part], space[part, count:], block_rows(count, rows)
-    for a in range(count):
+    sums, surplus, span = space[part], space[part, count + 3 :], block_rows(count, rows)
+    for a in range(count + 3):
         sums[a] = 0.0
     end = min(rows, (part + 1) * PART_ROWS)
     for offset in range(part * PART_ROWS, end, span):
@@ -45,11 +45,15 @@ def _sum_surplus(task: Any, part: int) -> int:
             i = start + j
             surplus[j] = (counts[i] if len(counts) > 1 else counts[0]) - probs[i] * total
             surplus[j] *= scale[i] if len(scale) else 1.0
-        for a in range(count):
-            product = 0.0
+        for first in range(0, count, 4):
+            a, b, c, d = four_from(first, count)
+            of_a = of_b = of_c = of_d = 0.0
             for j in range(length):
-                product += moments[a, start + j] * surplus[j]
-            sums[a] += product
+                i, value = start + j, surplus[j]
+                of_a, of_b = of_a + moments[a, i] * value, of_b + moments[b, i] * value
+                of_c, of_d = of_c + moments[c, i] * value, of_d + moments[d, i] * value
+            for at, product in enumerate((of_a, of_b, of_c, of_d)):
+                sums[first + at] += product
     return 0
 
 
@@ -62,13 +66,15 @@ def _respond(task: Any, part: int) -> int:
     end = min(rows, (part + 1) * PART_ROWS)
     for offset in range(part * PART_ROWS, end, span):
         start, length = np.uint64(offset), np.uint64(min(span, end - offset))
-        for j in range(length):
-            pulls[j] = exponents[j] = 0.0
-        for a in range(count):
-            slope, tilt = response[a], multiplier[a]
+        for first in range(0, count, 4):
+            a, b, c, d = four_from(first, count)
+            v, lam = four_of(response, first), four_of(multiplier, first)
             for j in range(length):
-                pulls[j] += slope * moments[a, start + j]
-                exponents[j] += tilt * moments[a, start + j]
+                i = start + j
+                w, x, y, z = moments[a, i], moments[b, i], moments[c, i], moments[d, i]
+                pull, exponent = (pulls[j], exponents[j]) if first else (0.0, 0.0)
+                pulls[j] = pull + v[0] * w + v[1] * x + v[2] * y + v[3] * z
+                exponents[j] = exponent + lam[0] * w + lam[1] * x + lam[2] * y + lam[3] * z
         for j in range(length):
             i = start + j
             pull = probs[i] * pulls[j]
@@ -92,7 +98,7 @@ def differentiate(task: Any, _part: int) -> int:
     for j in range(len(counts)):
         total += counts[j]
     total *= rows // len(counts)
-    space = np.empty((parts, count + 2 * block_rows(count, rows)))
+    space = np.empty((parts, count + 3 + 2 * block_rows(count, rows)))
     _sum_surplus(parts, (moments, scale, probs, counts, total, space))
     for a in range(count):
         response[a] = 0.0

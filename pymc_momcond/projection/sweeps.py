@@ -13,7 +13,7 @@ from numba import types
 
 from pymc_momcond.projection.criteria import STEP_TOLERANCE
 from pymc_momcond.projection.exponential import exp
-from pymc_momcond.projection.memory import block_rows
+from pymc_momcond.projection.memory import block_rows, fetch_ahead, four_from, four_of, inlined
 from pymc_momcond.projection.routines import MATRIX, VECTOR, routine
 from pymc_momcond.projection.threads import PART_ROWS, count_parts
 
@@ -27,12 +27,19 @@ _LANES = 16  # a whole number of vectors, so that no scalar loop has to finish a
 in_order = numba.njit(
     fastmath={"contract"}, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
+_within_sweep = numba.njit(inline="always")
+
+
+@inlined
+def _padded(count: int) -> int:
+    """The moments and a row of ones, in whole tiles."""
+    return count + 3 - count % 3
 
 
 @in_order
 def workspace(count: int, rows: int) -> np.ndarray:
-    """For each part of the rows, its sums of products and then its block, in whole tiles."""
-    padded = count + 3 - count % 3
+    """For each part of the rows, its sums of products and then its block."""
+    padded = _padded(count)
     # One more cache line keeps the block's rows from competing for the same cache sets.
     stride = min(block_rows(count, rows), (rows + _LANES - 1) // _LANES * _LANES) + 8
     return np.empty((count_parts(rows), padded * (padded + stride) + 8))
@@ -44,12 +51,46 @@ def gather(space: np.ndarray, gram: np.ndarray) -> None:
 
     So the row after the moments holds their weighted sums, and then the sum of the weights.
     """
-    padded = len(gram) + 2 - (len(gram) - 1) % 3
+    padded = _padded(len(gram) - 1)
     for a in range(len(gram)):
         for b in range(a + 1):
             gram[a, b] = 0.0
             for part in range(len(space)):
                 gram[a, b] += space[part, a * padded + b]
+
+
+@_within_sweep
+def _find_changes(
+    moments: np.ndarray, scale: np.ndarray, step: np.ndarray, start: int, length: int, out: Any
+) -> int:
+    for first in range(0, len(step), 4):
+        (a, b, c, d), s = four_from(first, len(step)), four_of(step, first)
+        for j in range(length):
+            i = start + j
+            change = (out[j] if first else 0.0) + s[0] * moments[a, i] + s[1] * moments[b, i]
+            out[j] = change + s[2] * moments[c, i] + s[3] * moments[d, i]
+    effect = 0
+    for j in range(length):
+        change = out[j] = out[j] * (scale[start + j] if len(scale) else 1.0)
+        effect |= MOVES * (not abs(change) <= STEP_TOLERANCE)
+        effect |= RAISES * (change > 0.0) | LEAPS * (change > 1.0)
+    return effect
+
+
+@_within_sweep
+def _add_tile(block: np.ndarray, stride: int, length: int, a: int, b: int, sums: Any, width: int) -> None:
+    """Three rows of the block by three others: nine products from six loads."""
+    left, right = np.uint64(a) * stride, np.uint64(b) * stride
+    s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
+    for j in range(length):
+        i, k = left + j, right + j
+        x0, x1, x2 = block[i], block[i + stride], block[i + stride + stride]
+        y0, y1, y2 = block[k], block[k + stride], block[k + stride + stride]
+        s00, s01, s02 = s00 + x0 * y0, s01 + x0 * y1, s02 + x0 * y2
+        s10, s11, s12 = s10 + x1 * y0, s11 + x1 * y1, s12 + x1 * y2
+        s20, s21, s22 = s20 + x2 * y0, s21 + x2 * y1, s22 + x2 * y2
+    for at, product in enumerate((s00, s01, s02, s10, s11, s12, s20, s21, s22)):
+        sums[(a + at // 3) * width + b + at % 3] += product
 
 
 @routine(
@@ -64,78 +105,46 @@ def sweep(task: Any, part: int) -> int:
     """
     job, moments, scale, step, shift, log_weights, out, space = task[0]
     count, rows = moments.shape
-    padded, span = count + 3 - count % 3, block_rows(count, rows)
-    gram = space[part]
-    block = gram[padded * padded :]
+    padded, span = _padded(count), block_rows(count, rows)
+    gram, block = space[part], space[part, padded * padded :]
     stride = np.uint64(len(block) - 8) // np.uint64(padded)
     block = block[-np.int64(block.ctypes.data) % 64 // 8 :]
-    ones = np.uint64(count) * stride
+    roots = block[np.uint64(count) * stride :]  # of the weights, once the changes have been used
     if job in (START, ADVANCE):
         for j in range(padded * padded):
             gram[j] = 0.0
-        for j in range(ones, np.uint64(padded) * stride):
-            block[j] = 0.0
-    moving = positive = large = 0
-    end = min(rows, (part + 1) * PART_ROWS)
+        for j in range(stride, np.uint64(padded - count) * stride):
+            roots[j] = 0.0
+    effect, end = 0, min(rows, (part + 1) * PART_ROWS)
     for offset in range(part * PART_ROWS, end, span):
         start, length = np.uint64(offset), np.uint64(min(span, end - offset))
         if job == START:
             for j in range(length):
-                log_weights[start + j], block[ones + j] = 0.0, 1.0
+                log_weights[start + j], roots[j] = 0.0, 1.0
         else:
-            odd = step[count - 1] if count % 2 else 0.0
+            effect |= _find_changes(moments, scale, step, start, length, roots)
+        if job in (ADVANCE, FINISH):
             for j in range(length):
-                block[ones + j] = odd * moments[count - 1, start + j]
-            for a in range(0, count - 1, 2):
-                one, other = step[a], step[a + 1]
-                for j in range(length):
-                    i = start + j
-                    block[ones + j] += one * moments[a, i] + other * moments[a + 1, i]
-            if len(scale):
-                for j in range(length):
-                    block[ones + j] *= scale[start + j]
+                moved = log_weights[start + j] + (roots[j] - shift)
+                log_weights[start + j], roots[j] = moved, exp(0.5 * moved)
+        if job in (MEASURE, FINISH):
             for j in range(length):
-                change = block[ones + j]
-                moving += not abs(change) <= STEP_TOLERANCE
-                positive += change > 0.0
-                large += change > 1.0
-            if job == MEASURE:
-                for j in range(length):
-                    out[start + j] = block[ones + j]
-                continue
-            # The block holds the roots of the weights, so that a product of two has the weight.
-            for j in range(length):
-                moved = log_weights[start + j] + (block[ones + j] - shift)
-                log_weights[start + j], block[ones + j] = moved, exp(0.5 * moved)
-            if job == FINISH:
-                for j in range(length):
-                    out[start + j] = block[ones + j] * block[ones + j]
-                continue
+                out[start + j] = roots[j] * (roots[j] if job == FINISH else 1.0)
+            continue
 
+        whole = np.uint64((np.int64(length) + _LANES - 1) // _LANES * _LANES)
         for a in range(count):
             row = np.uint64(a) * stride
-            if len(scale):
-                for j in range(length):
-                    block[row + j] = moments[a, start + j] * scale[start + j] * block[ones + j]
-            else:
-                for j in range(length):
-                    block[row + j] = moments[a, start + j] * block[ones + j]
-        whole = np.uint64((np.int64(length) + _LANES - 1) // _LANES * _LANES)
+            for j in range(length):
+                factor = scale[start + j] if len(scale) else 1.0
+                block[row + j] = moments[a, start + j] * factor * roots[j]
         for a in range(count + 1):
             for j in range(length, whole):
                 block[np.uint64(a) * stride + j] = 0.0
-        # Tiles of three by three make nine products from six loads.
+        ahead, tile = moments.ctypes.data + np.uintp(8 * (offset + span)), 0
         for a in range(0, padded, 3):
             for b in range(0, a + 1, 3):
-                left, right = np.uint64(a) * stride, np.uint64(b) * stride
-                s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
-                for j in range(whole):
-                    i, k = left + j, right + j
-                    x0, x1, x2 = block[i], block[i + stride], block[i + stride + stride]
-                    y0, y1, y2 = block[k], block[k + stride], block[k + stride + stride]
-                    s00, s01, s02 = s00 + x0 * y0, s01 + x0 * y1, s02 + x0 * y2
-                    s10, s11, s12 = s10 + x1 * y0, s11 + x1 * y1, s12 + x1 * y2
-                    s20, s21, s22 = s20 + x2 * y0, s21 + x2 * y1, s22 + x2 * y2
-                for at, product in enumerate((s00, s01, s02, s10, s11, s12, s20, s21, s22)):
-                    gram[(a + at // 3) * padded + b + at % 3] += product
-    return MOVES * (moving > 0) | RAISES * (positive > 0) | LEAPS * (large > 0)
+                fetch_ahead(ahead, count, rows, tile, padded * (padded + 3) // 18)
+                _add_tile(block, stride, whole, a, b, gram, padded)
+                tile += 1
+    return effect

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import binding
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from pymc_momcond.projection.memory import inlined
 from pymc_momcond.projection.routines import address_of, call_at, declare, symbol
 
 PART_ROWS = 2**15
@@ -40,7 +40,7 @@ def solver_threads(count: int) -> Iterator[None]:
         _LIMIT.value = 1
 
 
-@numba.njit(inline="always")
+@inlined
 def count_parts(rows: int) -> int:
     return (rows + PART_ROWS - 1) // PART_ROWS
 
