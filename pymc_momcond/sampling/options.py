@@ -1,9 +1,9 @@
 """Sorts the keywords of `pm.sample`, so that each is honoured or refused and none is dropped."""
 
-import os
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+import numba
 from pymc.step_methods import STEP_METHODS
 
 from pymc_momcond.inference.graphs import given_or_current
@@ -54,18 +54,14 @@ class Options:
 
 def read_options(keywords: dict[str, Any]) -> Options:
     rest = dict(keywords)
-    own = {item.name for item in fields(Options)} - {
-        "nuts",
-        "native",
-        "log_likelihood",
-        "sampler_named",
-    }
+    derived = {"nuts", "native", "log_likelihood", "sampler_named"}
+    own = {item.name for item in fields(Options)} - derived
     options = Options(**{name: rest.pop(name) for name in own & set(rest)})
     model = options.model = given_or_current(options.model)
     if options.chains is None:
         options.chains = len(options.initvals) if isinstance(options.initvals, list | tuple) else 4
     if options.cores is None:
-        options.cores = min(4, os.cpu_count() or 1)
+        options.cores = min(4, numba.config.NUMBA_DEFAULT_NUM_THREADS)  # those we may run on
     known = [variable.name for variable in model.free_RVs + model.deterministics]
     if unknown := set(options.var_names or ()) - set(known):
         raise ValueError(f"`var_names` has {sorted(unknown)}, but the variables are {known}.")

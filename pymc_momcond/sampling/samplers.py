@@ -11,10 +11,16 @@ from pymc.step_methods.hmc.quadpotential import QuadPotentialFullAdapt
 from threadpoolctl import threadpool_limits
 
 from pymc_momcond.compat import replace_group, sampler_options
+from pymc_momcond.projection.threads import solver_threads
 from pymc_momcond.sampling.elliptical_slice import EllipticalSlice
 from pymc_momcond.sampling.options import Options
 from pymc_momcond.sampling.starts import Starts
-from pymc_momcond.sampling.tuning import nutpie_tune, target_accept
+from pymc_momcond.sampling.tuning import (
+    nutpie_tune,
+    spare_coordinates,
+    suits_threads,
+    target_accept,
+)
 from pymc_momcond.sampling.whitened import (
     COORDINATES,
     as_result_of,
@@ -35,14 +41,15 @@ def run_nutpie(draws: int, starts: Starts, options: Options, seed: int) -> Any:
     tune = nutpie_tune(starts) if options.tune is None else options.tune
     if tune < 1:
         raise ValueError('nutpie needs `tune` of at least 1. For none, use `nuts_sampler="pymc"`.')
+    spare = spare_coordinates(starts)
     kept, key = starts.objectives.graphs.compiled, fingerprint(starts, options.var_names)
     if key not in kept:
         kept.clear()
         with without_c_compiler():
-            kept[key] = nutpie.compile_pymc_model(whitened_model(starts, options.var_names))
+            kept[key] = nutpie.compile_pymc_model(whitened_model(starts, options.var_names, spare))
 
     # nutpie asks for a start by a seed, not by a chain. A tiny serial run shows which is which.
-    points = whitened_starts(starts)
+    points = whitened_starts(starts, spare)
     by_seed: dict[int, np.ndarray] = {}
 
     def start(chain_seed: int) -> np.ndarray:
@@ -61,11 +68,12 @@ def run_nutpie(draws: int, starts: Starts, options: Options, seed: int) -> Any:
         **common,
     )
 
-    blas_cores = options.blas_cores
-    if blas_cores == "auto":
-        blas_cores = max(1, options.cores // options.chains)
+    # A chain's cores go to the solver or to BLAS, whose idle threads would spin on them.
+    cores = max(1, options.cores // options.chains)
+    threads = cores if suits_threads(starts) else 1
+    blas_cores = cores // threads if options.blas_cores == "auto" else options.blas_cores
     began = time.perf_counter()
-    with threadpool_limits(blas_cores):
+    with threadpool_limits(blas_cores), solver_threads(threads):
         idata = nutpie.sample(
             compiled,
             draws=draws,
@@ -83,7 +91,7 @@ def run_nutpie(draws: int, starts: Starts, options: Options, seed: int) -> Any:
         sampling_time=time.perf_counter() - began,
         tuning_steps=tune,
     )
-    return as_result_of(options.model, idata)
+    return as_result_of(options.model, idata, spare)
 
 
 def _trim_if_interrupted(idata: Any, draws: int) -> None:

@@ -4,6 +4,8 @@ from pymc_momcond.sampling.starts import Starts
 
 _PROBE = 4.0  # standard deviations
 _NEARLY_NORMAL, _STEEP = 1.3, 2.5  # times the drop of a normal density at the probe
+_LEAST_COORDINATES = 5
+_LEAST_SHARED = 2**22  # entries of the moments: fewer stay in one core's cache
 
 
 def target_accept(starts: Starts) -> float:
@@ -19,3 +21,13 @@ def target_accept(starts: Starts) -> float:
 def nutpie_tune(starts: Starts) -> int:
     """The chains start in the bulk with a metric that fits, unless a hierarchy makes a funnel."""
     return 1000 if starts.objectives.parameters.scale_hyperparameters.any() else 300
+
+
+def spare_coordinates(starts: Starts) -> int:
+    """In few dimensions NUTS turns back early. Independent extras carry it across the posterior."""
+    return max(0, _LEAST_COORDINATES - starts.objectives.parameters.size)
+
+
+def suits_threads(starts: Starts) -> bool:
+    sizes = (len(L.op.labels) * len(L.counts) for L in starts.objectives.likelihoods)
+    return max(sizes, default=0) >= _LEAST_SHARED
