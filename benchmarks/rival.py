@@ -47,11 +47,15 @@ def potential(workload):
     return energy
 
 
-def gradients(workload, points):
+def at_each(function, points):
     """A call that takes the gradient at each point inside one compiled loop, as a sampler does."""
-    at_each = jax.jit(lambda each: jax.lax.map(jax.value_and_grad(potential(workload)), each))
+    loop = jax.jit(lambda each: jax.lax.map(jax.value_and_grad(function), each))
     points = jnp.asarray(points)
-    return lambda: jax.block_until_ready(at_each(points))
+    return lambda: jax.block_until_ready(loop(points))
+
+
+def gradients(workload, points):
+    return at_each(potential(workload), points)
 
 
 def sample(workload, starts, draws=1000, tune=400):

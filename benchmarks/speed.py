@@ -3,7 +3,8 @@
     python benchmarks/speed.py [table ...]
 
 The tables are gradients, sampling, icl, process, memory, cores and features; by default, all. The
-first also draws docs/cost.png. Everything but `cores` runs on one core. It needs Linux.
+first also draws docs/cost.png. Everything but `cores` runs on one core. It needs Linux. One
+more, gpu, needs JAX on a GPU and runs only when named.
 """
 
 import os
@@ -19,6 +20,7 @@ from pathlib import Path  # noqa: E402
 
 import against_rival  # noqa: E402
 import features  # noqa: E402
+import gpu  # noqa: E402
 import scaling  # noqa: E402
 
 TABLES = {
@@ -30,11 +32,12 @@ TABLES = {
     "cores": lambda: scaling.cores(CORES),
     "features": features.table,
 }
+ON_REQUEST = {"gpu": gpu.table}
 
 
 def show(name):
     print(f"\n## {name}\n")
-    for number, row in enumerate(TABLES[name]()):
+    for number, row in enumerate((TABLES | ON_REQUEST)[name]()):
         print("| " + " | ".join(row) + " |", flush=True)
         if number == 0:
             print("| --- " * len(row) + "|")

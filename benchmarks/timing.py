@@ -18,11 +18,15 @@ def once(call):
     return result, time.perf_counter() - began
 
 
-def seconds_per_gradient(model: pm.Model, points):
-    """Called from Python, in the Numba back end that `mc.sample` uses."""
+def gradient_function(model: pm.Model):
+    """In the Numba back end that `mc.sample` uses."""
     compiled = freeze_dims_and_data(model).logp_dlogp_function(ravel_inputs=True, mode="NUMBA")
-    function, points = compiled._pytensor_function, list(points)
-    function.trust_input = True
+    compiled._pytensor_function.trust_input = True
+    return compiled._pytensor_function
+
+
+def seconds_per_gradient(model: pm.Model, points):
+    function, points = gradient_function(model), list(points)
     return fastest(lambda: [function(point) for point in points]) / len(points)
 
 
