@@ -1,14 +1,16 @@
 """Turns what users pass into finite float64 arrays, or says what is wrong with it."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty"}
+_BLOCK = 4096
 
 
-def as_floats(values: Any, what: str) -> np.ndarray:
+def as_floats(values: Any, what: str, order: Literal["K", "F"] = "K") -> np.ndarray:
     """Copy ``values`` to float64. ``what`` names them in errors, as in ``"`target`"``."""
     try:
         array = np.asarray(values)
@@ -23,7 +25,7 @@ def as_floats(values: Any, what: str) -> np.ndarray:
                 f"{what} holds {kind} values, not numbers. Convert them first, for example with "
                 "`pd.to_numeric`, `pd.get_dummies`, or a difference in days for dates."
             )
-    floats = array.astype(np.float64)
+    floats = array.astype(np.float64, order=order)
     _refuse(np.isinf(floats), f"{what} has infinite values", "Drop or recode them.")
     return floats
 
@@ -55,6 +57,17 @@ def as_probabilities(weights: Any, length: int, what: str) -> np.ndarray:
         raise ValueError(f"{what} is zero everywhere. Give some row a positive weight.")
     values /= values.max()
     return values / values.sum()
+
+
+def compact(vector: np.ndarray) -> np.ndarray:
+    """If its entries are all the same, a view of one. BETEL's counts and baseline are."""
+    same = vector.strides == (0,) or (vector == vector[0]).all()
+    return np.broadcast_to(vector[0], vector.shape) if same else vector
+
+
+def blocks_of(rows: int) -> Iterator[slice]:
+    """For sums over the rows whose temporaries would be as large as the data."""
+    return (slice(start, start + _BLOCK) for start in range(0, rows, _BLOCK))
 
 
 def check_target_shape(shape: tuple[int, ...], moment_count: int) -> None:

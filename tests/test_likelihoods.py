@@ -245,3 +245,8 @@ def test_an_observation_that_the_baseline_rules_out_is_named(chart, message):
 def test_bad_counts_are_named(counts):
     with pytest.raises(ValueError, match="`counts`"):
         section_8(None, CHART, counts=counts)
+
+
+def test_an_unknown_argument_is_named_beside_the_known_ones():
+    with pm.Model(), pytest.raises(TypeError, match=r"no argument \['cluster'\].*'groups'"):
+        mc.BETELLikelihood("x", lambda x: x, observed=X, cluster=X > 0)

@@ -17,7 +17,7 @@ def check_chart(declared: Declared, temperature: float) -> Iterator[Finding]:
     """A Hausman test of the estimate against GMM on the raw rows, which needs no baseline."""
     expansion = declared.expansion
     objectives, point = expansion.objectives, expansion.point
-    if not expansion.scores or objectives.on_rows:
+    if not expansion.influences or objectives.on_rows:
         return
     raw = Objectives(objectives.graphs.on_rows, bayesian=False)
     matrices = raw.matrices(point)

@@ -51,6 +51,7 @@ def marginal_likelihood(
         Whether to show one if it takes more than a few seconds.
     """
     graphs = graphs_of(model)
+    graphs.parameters.refuse_discrete("and compare the models that result")
     _check_priors(graphs.parameters.model)
     objectives = Objectives(graphs)
     draws = read_draws(idata, objectives)
@@ -102,11 +103,6 @@ def _bridge(at_posterior: np.ndarray, at_proposed: np.ndarray) -> tuple[float, f
 
 
 def _check_priors(model: pm.Model) -> None:
-    if discrete := [variable.name for variable in model.discrete_value_vars]:
-        raise ValueError(
-            f"The model has the discrete variables {discrete}. Fix them with `pm.do`, and compare "
-            "the models that result."
-        )
     improper = [
         rv.name
         for rv in model.free_RVs

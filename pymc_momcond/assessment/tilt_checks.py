@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from pymc_momcond.arrays import compact
 from pymc_momcond.assessment.report import Finding
 from pymc_momcond.estimation.expansion import Expansion
 from pymc_momcond.inference.graphs import Likelihood
@@ -17,13 +18,13 @@ _DOMINANT = 5
 
 def check_tilt(objectives: Objectives, points: np.ndarray) -> Iterator[Finding]:
     """Of the likelihood whose tilt is furthest from its baseline, over ``points``."""
-    baselines = [softmax(log_baseline) + 1e-300 for log_baseline in objectives.log_baselines]
-    squares, shares = [np.zeros_like(baseline) for baseline in baselines], []
+    baselines = [
+        compact(softmax(log_baseline) + 1e-300) for log_baseline in objectives.log_baselines
+    ]
+    squares, shares = [np.zeros(len(baseline)) for baseline in baselines], []
     for tilts in map(objectives.probs, points):
         if all(probs.any() for probs in tilts):
-            terms = [p * p / q for p, q in zip(tilts, baselines, strict=True)]
-            squares = [total + term for total, term in zip(squares, terms, strict=True)]
-            shares.append([1 / term.sum() for term in terms])
+            shares.append(list(map(_add_squares, squares, tilts, baselines)))
     # An ambient likelihood tilts quadrature nodes, which mean nothing to a user.
     nodes = [isinstance(L.op, AmbientRV) for L in objectives.likelihoods]
     if not shares or all(nodes):
@@ -47,6 +48,13 @@ def check_tilt(objectives: Objectives, points: np.ndarray) -> Iterator[Finding]:
         on_data[worst] and share[worst] < 0.25,
         dominant,
     )
+
+
+def _add_squares(total: np.ndarray, probs: np.ndarray, baseline: np.ndarray) -> float:
+    """Returns the tilt's effective share of the units."""
+    squares = probs * probs / baseline
+    total += squares
+    return float(1 / squares.sum())
 
 
 def _weighed_units(likelihood: Likelihood) -> int:
@@ -76,7 +84,7 @@ def check_units(expansion: Expansion) -> Iterator[Finding]:
     if not expansion.regular or not len(expansion.hessian):
         return
     serial = [
-        (((rows[1:] * rows[:-1]).sum(axis=0) / ((rows**2).sum(axis=0) + 1e-300)).max(), L)
+        ((np.vecdot(rows[1:].T, rows[:-1].T) / (np.vecdot(rows.T, rows.T) + 1e-300)).max(), L)
         for L, rows in zip(objectives.likelihoods, expansion.influences, strict=False)
         if L.op.baseline_is_data
     ]

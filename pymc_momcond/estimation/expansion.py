@@ -4,6 +4,7 @@ Derivatives are taken along ``basis``, whose columns are steps of about one stan
 directions that the moments identify. So no difference depends on the parameters' units.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
+from pymc_momcond.arrays import blocks_of
 from pymc_momcond.inference.objectives import Objectives
 
 _RANK_TOLERANCE = 1e-10
@@ -23,13 +25,6 @@ class Overidentification(NamedTuple):
     statistic: float
     df: int
     p_value: float
-
-
-class Scores(NamedTuple):
-    """From the slopes of one likelihood's terms along the basis."""
-
-    information: np.ndarray  # equation (20), times the number of observations
-    influence: np.ndarray  # by rows or cells, allowing for each one's effect on the baseline
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +40,8 @@ class Expansion:
     fitted: np.ndarray  # their slopes along the basis, which are orthonormal
     hessian: np.ndarray  # of minus the log-likelihood; NaN if the maximum is not regular
     gradient: np.ndarray
-    scores: list[Scores]  # none if the moments jump
+    # How far one observation in each row or cell moves the estimate. None if the moments jump.
+    influences: list[np.ndarray]
 
     @property
     def regular(self) -> bool:
@@ -60,28 +56,28 @@ class Expansion:
     @cached_property
     def spread(self) -> np.ndarray:
         """The covariance along the basis that the likelihood's own curvature implies."""
-        return np.linalg.inv(self.hessian) if self.regular else self.hessian
-
-    @cached_property
-    def influences(self) -> list[np.ndarray]:
-        """How far one observation in each row or cell moves the estimate along the basis."""
-        return [scores.influence @ self.spread for scores in self.scores]
+        return _inverse(self.hessian)
 
     @cached_property
     def sandwich(self) -> np.ndarray:
-        pairs = zip(self.influences, self.objectives.weights, strict=False)
-        terms = [(influence.T * counts) @ influence for influence, counts in pairs]
-        return np.sum(terms, axis=0) if terms else self.spread
+        if not self.influences:
+            return self.spread
+        return _sum_of_products(self.influences, self.objectives.weights)
 
     @property
     def matching_temperature(self) -> float:
         return float(np.trace(self.hessian @ self.sandwich) / max(1, len(self.hessian)))
 
-    @cached_property
+    @np.errstate(all="ignore")
     def information(self) -> np.ndarray:
-        """Equation (20), times the number of observations."""
-        terms = [scores.information for scores in self.scores]
-        return np.sum(terms, axis=0) if terms else self.hessian
+        """Equation (20), times the number of observations. It reads the data as it now stands."""
+        objectives = self.objectives
+        if not self.influences:
+            return self.hessian
+        pairs = zip(objectives.weights, objectives.probs(self.point), strict=True)
+        expected = [counts.sum() * probs for counts, probs in pairs]
+        slopes = _slopes(objectives.log_probs, objectives, self.point, self.basis)
+        return _sum_of_products(slopes, expected)
 
     @cached_property
     def overidentification(self) -> Overidentification:
@@ -116,7 +112,7 @@ def expand(objectives: Objectives, point: np.ndarray, jumps: bool) -> Expansion:
     rank = int(np.sum(strengths > _RANK_TOLERANCE))
     basis = scales[:, None] * directions[:rank].T / strengths[:rank]
 
-    scores: list[Scores] = []
+    influences: list[np.ndarray] = []
     if jumps:
         # GMM's curvature, from a kernel estimate of the slopes. That needs rows of data.
         left = np.linalg.norm(whitener @ objectives.means(point) @ fitted[:, :rank])
@@ -124,7 +120,7 @@ def expand(objectives: Objectives, point: np.ndarray, jumps: bool) -> Expansion:
         hessian, gradient = np.eye(rank) * (1.0 if regular else np.nan), np.zeros_like(point)
     else:
         point, hessian, gradient = _settle(objectives, point, basis)
-        scores = _scores(objectives, point, basis)
+        influences = _influences(objectives, point, basis, hessian)
     return Expansion(
         objectives,
         point,
@@ -137,7 +133,7 @@ def expand(objectives: Objectives, point: np.ndarray, jumps: bool) -> Expansion:
         fitted[:, :rank],
         hessian,
         gradient,
-        scores,
+        influences,
     )
 
 
@@ -165,20 +161,41 @@ def _settle(
     return point, np.full_like(hessian, np.nan), gradient
 
 
-def _scores(objectives: Objectives, point: np.ndarray, basis: np.ndarray) -> list[Scores]:
+def _slopes(
+    function: Callable[[np.ndarray], list[np.ndarray]],
+    objectives: Objectives,
+    point: np.ndarray,
+    directions: np.ndarray,
+) -> list[np.ndarray]:
+    """Of a value for each row or cell, by directions."""
+    reach = _step(objectives)
+    slopes = [np.empty((directions.shape[1], len(counts))) for counts in objectives.weights]
+    for index, move in enumerate(reach * directions.T):
+        for sign in (1, -1):
+            for slope, values in zip(slopes, function(point + sign * move), strict=True):
+                slope[index] = values if sign == 1 else (slope[index] - values) / (2 * reach)
+    return [slope.T for slope in slopes]
+
+
+def _influences(
+    objectives: Objectives, point: np.ndarray, basis: np.ndarray, hessian: np.ndarray
+) -> list[np.ndarray]:
     def terms(x: np.ndarray) -> list[np.ndarray]:
         return objectives.graphs.influence(x, *objectives.weights, *objectives.log_baselines)
 
-    reach, probs = _step(objectives), [values[1].copy() for values in terms(point)]
-    plain, full = ([np.empty((basis.shape[1], len(p))) for p in probs] for _ in range(2))
-    for index, move in enumerate(reach * basis.T):
-        for at, (ahead, behind) in enumerate(
-            zip(terms(point + move), terms(point - move), strict=True)
-        ):
-            plain[at][index], full[at][index] = (ahead[::2] - behind[::2]) / (2 * reach)
-    scores = []
-    for slopes, influence, p, counts in zip(plain, full, probs, objectives.weights, strict=True):
-        slopes *= np.sqrt(counts.sum() * p)
-        influence -= (influence @ counts / counts.sum())[:, None]
-        scores.append(Scores(slopes @ slopes.T, influence.T))
+    scores, spread = _slopes(terms, objectives, point, basis), _inverse(hessian)
+    for score, counts in zip(scores, objectives.weights, strict=True):
+        mean = np.ascontiguousarray(counts) @ score / counts.sum()
+        for at in blocks_of(len(score)):
+            score[at] = (score[at] - mean) @ spread
     return scores
+
+
+def _inverse(hessian: np.ndarray) -> np.ndarray:
+    return np.linalg.inv(hessian) if np.isfinite(hessian).all() else hessian
+
+
+def _sum_of_products(rows: list[np.ndarray], weights: list[np.ndarray]) -> np.ndarray:
+    pairs = zip(rows, weights, strict=True)
+    terms = [(x[at].T * w[at]) @ x[at] for x, w in pairs for at in blocks_of(len(w))]
+    return np.sum(terms, axis=0)

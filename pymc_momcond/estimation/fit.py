@@ -37,6 +37,7 @@ class Fit:
     _declared: Declared
     _matrices: list[np.ndarray]  # the moments at the estimate
     _probs: list[np.ndarray]
+    _information: np.ndarray
     _jumps: bool
 
     @cached_property
@@ -74,7 +75,7 @@ class Fit:
     @property
     def information(self) -> pd.DataFrame:
         """The information in one observation from the tilted law (equation 20)."""
-        return self._declared.precision(self._expansion.information) / self._observations
+        return self._declared.precision(self._information) / self._observations
 
     @property
     def gmm_weight(self) -> pd.DataFrame:
@@ -277,7 +278,10 @@ def fit(model: pm.Model | None = None) -> Fit:
 def _fit(graphs: Graphs, start: np.ndarray | None) -> Fit:
     expansion, jumps, _ = maximum = maximise(graphs, start)
     objectives, point = expansion.objectives, expansion.point
-    result = Fit(declare(expansion), graphs.matrices(point), objectives.probs(point), jumps)
+    information = expansion.information()
+    result = Fit(
+        declare(expansion), graphs.matrices(point), objectives.probs(point), information, jumps
+    )
     for problem in _problems(result, maximum):
         warnings.warn(problem, MomentWarning, stacklevel=3)
     return result

@@ -12,10 +12,11 @@ import pandas as pd
 from pymc.util import get_random_generator
 from scipy import special, stats
 
-from pymc_momcond.arrays import as_floats
+from pymc_momcond.arrays import as_floats, compact
 from pymc_momcond.estimation.declared import Declared, flatten
 from pymc_momcond.inference.graphs import Graphs
 from pymc_momcond.inference.objectives import Objectives
+from pymc_momcond.inference.roots import matched, standardise
 from pymc_momcond.inference.search import locate
 from pymc_momcond.progress import progress
 
@@ -35,14 +36,14 @@ class _Tempered(Objectives):
     def __init__(self, graphs: Graphs, temperature: float) -> None:
         super().__init__(graphs)
         self.temperature = temperature
-        self.weights = [L.counts / temperature for L in self.likelihoods]
+        self.weights = [compact(L.counts / temperature) for L in self.likelihoods]
 
     def smoothed(self) -> Objectives:
         return _Tempered(self.graphs.smoothed, self.temperature)
 
 
 class _Proposal(NamedTuple):
-    """A multivariate t. It works from a root, because a covariance would square the units."""
+    """A multivariate t."""
 
     centre: np.ndarray
     root: np.ndarray
@@ -56,23 +57,11 @@ class _Proposal(NamedTuple):
             squares += column**2
         return self.centre + points @ self.root.T
 
-    def standardise(self, points: np.ndarray) -> np.ndarray:
-        return np.linalg.solve(self.root, (points - self.centre).T).T
-
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """Up to a constant that all proposals share."""
-        squares = (self.standardise(points) ** 2).sum(axis=1)
+        squares = (standardise(self.root, points - self.centre) ** 2).sum(axis=1)
         tail = (_DEGREES + len(self.centre)) / 2 * np.log1p(squares / _DEGREES)
         return -tail - np.linalg.slogdet(self.root)[1]
-
-    def matched(self, points: np.ndarray, weights: np.ndarray) -> "_Proposal":
-        """Moved toward the weighted draws' mean and covariance, as far as they can be trusted."""
-        standard, size = self.standardise(points), len(self.centre)
-        trust = _ess(weights) / (_ess(weights) + size)
-        mean = weights @ standard
-        covariance = ((standard - mean).T * weights) @ (standard - mean)
-        root = np.linalg.cholesky(trust * covariance + (1 - trust) * np.eye(size))
-        return _Proposal(self.centre + trust * self.root @ mean, self.root @ root)
 
 
 class _Pool:
@@ -104,6 +93,10 @@ class _Pool:
         log_weights = self._heights @ [1 / temperature, 1] - self._log_mixture
         return special.softmax(log_weights) if len(log_weights) else log_weights
 
+    def matching(self, proposal: _Proposal, temperature: float) -> _Proposal:
+        weights = self.weights(temperature)
+        return _Proposal(*matched(*proposal, self.points, weights, len(proposal.centre)))
+
 
 def _ess(weights: np.ndarray) -> float:
     return float(1 / (weights @ weights)) if len(weights) else 0.0
@@ -132,11 +125,7 @@ def temper(
 ) -> pd.DataFrame:
     """Medians, central intervals and effective sample sizes, by parameter and temperature."""
     graphs, start = declared.expansion.objectives.graphs, declared.expansion.point
-    if discrete := [variable.name for variable in graphs.parameters.model.discrete_value_vars]:
-        raise ValueError(
-            f"The model has the discrete variables {discrete}. Fix them with `pm.do`, or call "
-            "`mc.sample` at each temperature."
-        )
+    graphs.parameters.refuse_discrete("or call `mc.sample` at each temperature")
     modes = {
         t: [_Proposal(x.point, x.root) for x in locate(_Tempered(graphs, t), [start]).modes]
         for t in progress([*temperatures, _SCOUT * temperatures[-1]], "Finding modes", progressbar)
@@ -146,7 +135,7 @@ def temper(
     pool.extend([proposal for proposals in modes.values() for proposal in proposals])
     for _ in range(_ADAPTATIONS):
         if poor := [t for t in temperatures if 0 < _ess(pool.weights(t)) < draws / 2]:
-            pool.extend([modes[t][0].matched(pool.points, pool.weights(t)) for t in poor])
+            pool.extend([pool.matching(modes[t][0], t) for t in poor])
 
     everything = len(declared.labels) <= _MAX_ELEMENTS
     labels = declared.labels if everything else declared.labels[: declared.free.sum()]

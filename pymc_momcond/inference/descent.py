@@ -73,17 +73,3 @@ def rescale(root: np.ndarray, hessian: np.ndarray) -> np.ndarray:
     sizes = np.where(np.abs(sizes) > 1e-13, np.abs(sizes), 1.0)
     # The symmetric root leaves independent coordinates apart, which a diagonal metric needs.
     return root / scales @ (directions / np.sqrt(sizes)) @ directions.T
-
-
-def standardise(root: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Each row of ``offsets`` in the coordinates of a square ``root``."""
-    units = np.abs(root).max(axis=1)
-    return np.linalg.solve(root / units[:, None], (offsets / units).T).T
-
-
-def distance(root: np.ndarray, offset: np.ndarray) -> float:
-    """The length of ``offset`` in standard deviations."""
-    units = np.linalg.norm(root, axis=1)
-    free = units > 0
-    scaled = np.linalg.lstsq(root[free] / units[free, None], offset[free] / units[free])[0]
-    return float(np.linalg.norm(scaled))

@@ -18,6 +18,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
+from pymc_momcond.arrays import compact
 from pymc_momcond.compat import list_observed_once
 from pymc_momcond.inference.parameters import Parameters
 from pymc_momcond.likelihoods.arguments import check_temperature
@@ -88,8 +89,8 @@ class Graphs:
             op = rv.owner.op
             observed, log_baseline, temperature, weights, groups = (read() for read in data)
             check_design(weights, groups, len(observed), len(op.labels))
-            counts = op.counts(observed) * np.ones_like(log_baseline)
-            described = counts, log_baseline, check_temperature(temperature), observed
+            counts = np.broadcast_to(op.counts(observed).astype(float), log_baseline.shape)
+            described = counts, compact(log_baseline), check_temperature(temperature), observed
             likelihoods.append(Likelihood(str(rv.name), op, *described, (weights, groups)))
         return likelihoods
 
@@ -176,21 +177,26 @@ class Graphs:
         return interpret([self._x, *self._log_baselines], self._log_probs)
 
     @cached_property
+    def probs(self) -> Function:
+        """Of a list of log baselines. A tilt that does not exist is all zeros."""
+        tilts = map(tilt, self._matrices, self._log_baselines)
+        return interpret([self._x, *self._log_baselines], [tilted.probs for tilted in tilts])
+
+    @cached_property
     def influence(self) -> Function:
-        """Of lists of counts and log baselines: the log probabilities, the probabilities, and the
-        slope of the log-likelihood in how often each row or cell occurs in the data.
+        """Of lists of counts and log baselines: the log-likelihood's slope in how often each row
+        or cell occurs in the data.
 
         Where the data are the baseline too, that slope includes their effect on the tilt.
         """
         outputs = []
-        for rv, G, log_probs, counts, log_baseline in zip(
-            self.variables, self._matrices, self._log_probs, self._counts, self._log_baselines,
-            strict=True,
-        ):  # fmt: skip
+        for rv, log_probs, counts, log_baseline in zip(
+            self.variables, self._log_probs, self._counts, self._log_baselines, strict=True
+        ):
             slopes = log_probs
             if rv.owner.op.baseline_is_data:
                 slopes += pytensor.grad(counts @ log_probs, log_baseline)
-            outputs.append(pt.stack([log_probs, tilt(G, log_baseline).probs, slopes]))
+            outputs.append(slopes)
         return interpret([self._x, *self._counts, *self._log_baselines], outputs)
 
     @cached_property

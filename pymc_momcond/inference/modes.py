@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_momcond.inference.descent import Objective, curvature, descend, distance, rescale
+from pymc_momcond.inference.descent import Objective, curvature, descend, rescale
 from pymc_momcond.inference.failure import nothing_feasible
 from pymc_momcond.inference.objectives import Evaluation, Objectives, all_finite
+from pymc_momcond.inference.roots import distance
 
 DISTINCT_MODES = 6.0  # standard deviations apart, past which chains seldom cross
 _SCATTERED_STARTS = 4

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.special import softmax
 
+from pymc_momcond.arrays import blocks_of, compact
 from pymc_momcond.inference.graphs import Graphs
 from pymc_momcond.projection.criteria import RANK_TOLERANCE
-from pymc_momcond.projection.solver import compiled_solver
 
 Evaluation = tuple[float, np.ndarray]
-
-_BLOCK = 4096
 
 
 class Objectives:
@@ -22,13 +21,14 @@ class Objectives:
         self.parameters = graphs.parameters
         self.likelihoods = graphs.read()
         self.matrices = graphs.matrices
-        self.weights = [L.counts / (L.temperature if bayesian else 1) for L in self.likelihoods]
+        self.weights = [
+            compact(L.counts / (L.temperature if bayesian else 1)) for L in self.likelihoods
+        ]
         self.on_rows = all(L.op.baseline_is_data for L in self.likelihoods)
         self.log_baselines = [L.log_baseline for L in self.likelihoods]
         # The data's own law on the rows or cells, made strictly positive.
         self.shares = [
-            (L.counts + np.exp(L.log_baseline) / np.exp(L.log_baseline).sum())
-            / (L.counts.sum() + 1)
+            compact((L.counts + softmax(L.log_baseline)) / (L.counts.sum() + 1))
             for L in self.likelihoods
         ]
 
@@ -56,7 +56,7 @@ class Objectives:
 
     def log_likelihood(self, x: np.ndarray) -> float:
         """With no gradient, and so quicker than `relaxed`."""
-        terms = zip(self.weights, self.graphs.log_probs(x, *self.log_baselines), strict=True)
+        terms = zip(self.weights, self.log_probs(x), strict=True)
         with np.errstate(invalid="ignore"):
             total = sum(float(weights @ log_probs) for weights, log_probs in terms)
         return total if np.isfinite(total) and all(self.graphs.sound(x)) else -np.inf
@@ -64,10 +64,12 @@ class Objectives:
     def log_density(self, x: np.ndarray) -> float:
         return self.log_likelihood(x) - self.rest(x)[0]
 
+    def log_probs(self, x: np.ndarray) -> list[np.ndarray]:
+        return self.graphs.log_probs(x, *self.log_baselines)
+
     def probs(self, x: np.ndarray) -> list[np.ndarray]:
         """Each likelihood's tilt, which is all zeros where it does not exist."""
-        pairs = zip(self.matrices(x), self.log_baselines, strict=True)
-        return [compiled_solver()(np.ascontiguousarray(G), log_q)[1] for G, log_q in pairs]
+        return self.graphs.probs(x, *self.log_baselines)
 
     def ranks(self, x: np.ndarray) -> list[int]:
         """How many independent moments each likelihood has."""
@@ -117,7 +119,7 @@ def whiten(moments: np.ndarray, shares: np.ndarray, centred: bool = True) -> np.
     """A root of the inverse covariance under ``shares``, with a row per independent moment."""
     means = moments @ shares
     # A QR factor of each block of rows, then of those: a Gram matrix would lose half the digits.
-    blocks = (slice(start, start + _BLOCK) for start in range(0, len(shares), _BLOCK))
+    blocks = blocks_of(len(shares))
     centre = means[:, None] if centred else 0.0
     triangles = np.vstack(
         [np.linalg.qr(((moments[:, at] - centre) * np.sqrt(shares[at])).T, "r") for at in blocks]

@@ -46,6 +46,12 @@ class Parameters:
         now = self._default_point(0)
         return all(now[name].shape == value.shape for name, value in self._point.items())
 
+    def refuse_discrete(self, advice: str) -> None:
+        if discrete := [variable.name for variable in self.model.discrete_value_vars]:
+            raise ValueError(
+                f"The model has the discrete variables {discrete}. Fix them with `pm.do`, {advice}."
+            )
+
     def symbol(self) -> TensorVariable:
         return pt.tensor("parameters", dtype="float64", shape=(self.size,))
 

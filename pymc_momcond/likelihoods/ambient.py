@@ -49,17 +49,11 @@ class AmbientRV(MomentRV):
     def is_sound(self, operands: Operands) -> TensorVariable:
         return _is_sound(self.rule, operands)
 
-    def log_terms(self, log_probs: Any, value: Any, observed: Any) -> TensorVariable:
-        if value is not observed:
-            raise ValueError(
-                "An ambient likelihood holds the moments of its own rows, so it cannot score "
-                "others, as `pm.observe` asks. Hold the data in `pm.Data` and call `pm.set_data`, "
-                "or build the model again."
-            )
-        if not has_free_inputs(observed):
-            self.counts(current_value(observed))
+    def log_terms(self, log_probs: Any, value: Any) -> TensorVariable:
+        if not has_free_inputs(value):
+            self.counts(current_value(value))
         terms = log_probs[len(self.rule) :]
-        possible = self.rule.contains(observed[:, None] if observed.ndim == 1 else observed)
+        possible = self.rule.contains(value[:, None] if value.ndim == 1 else value)
         return pt.where(possible & (terms < np.inf), terms, -np.inf)
 
     def counts(self, value: np.ndarray) -> np.ndarray:

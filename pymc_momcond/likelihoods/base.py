@@ -4,6 +4,7 @@ The moments are computed outside the random variable and passed in as a matrix. 
 model variables and `pm.Data` are ordinary parents, and no Python callable has to be kept.
 """
 
+import inspect
 import types
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -49,6 +50,7 @@ class MomentRV(SymbolicRandomVariable):
     """Draws from the tilted law. Subclasses say how, and which terms make up the logp."""
 
     baseline_is_data = False
+    scores_other_rows = False
     unit_labels: Any = None  # an index of the clusters, where they have labels
     unit: str  # what a column of the moment matrix is, for messages
     labels: tuple[str, ...]
@@ -105,7 +107,7 @@ class MomentRV(SymbolicRandomVariable):
         """Any test beyond `log_probs` that the tilt must pass, or the logp is ``-inf``."""
         return None
 
-    def log_terms(self, log_probs: Any, value: Any, observed: Any) -> TensorVariable:
+    def log_terms(self, log_probs: Any, value: Any) -> TensorVariable:
         """The pointwise log-likelihood of ``value``. Checks the data as it now stands."""
         raise NotImplementedError
 
@@ -141,8 +143,15 @@ def _moment_logprob(op: MomentRV, values: Any, *inputs: Any, **kwargs: Any) -> T
     moments, log_baseline, temperature, observed, *_ = inputs
     op.check_design(Operands(*inputs))
     log_probs = op.log_probs(moments, log_baseline) / read_temperature(temperature)
-    value = observed if is_same_data(values[0], observed) else values[0]
-    return op.log_terms(log_probs, value, observed)
+    if is_same_data(values[0], observed):
+        return op.log_terms(log_probs, observed)
+    if not op.scores_other_rows:
+        raise ValueError(
+            f"The {op.name} likelihood holds the moments of its own rows, so it cannot score "
+            "others, as `pm.observe` asks. Hold the data in `pm.Data` and call `pm.set_data`, or "
+            "build the model again."
+        )
+    return op.log_terms(log_probs, values[0])
 
 
 @_support_point.register(MomentRV)
@@ -160,6 +169,9 @@ class MomentLikelihood(pm.Distribution):
         model = pm.modelcontext(None)
         if not isinstance(name, str):
             raise TypeError(f"The first argument is the likelihood's name, not {name!r}.")
+        known = [*inspect.signature(cls.dist).parameters, "dims"]
+        if unknown := sorted(kwargs.keys() - known):
+            raise TypeError(f"`{cls.__name__}` has no argument {unknown}. It takes {known}.")
         variable = cls.dist(*args, **kwargs)
         operands = Operands(*variable.owner.inputs)
         observed = operands.observed

@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 from pymc_momcond.arrays import check_finite
 from pymc_momcond.likelihoods.arguments import subtract_target
 from pymc_momcond.likelihoods.base import MomentLikelihood, MomentRV, Operands, draw_indices
-from pymc_momcond.likelihoods.design import Design, check_within_units, read_design, unit_labels
+from pymc_momcond.likelihoods.design import Design, check_within_units, read_design
 from pymc_momcond.symbolic.data import Data, GroupCodes
 from pymc_momcond.symbolic.evaluation import current_value
 from pymc_momcond.symbolic.tracing import MomentFunction, Part, stack, trace
@@ -22,14 +22,8 @@ class BETELRV(MomentRV):
     baseline_is_data = True
     _print_name = ("BETEL", "\\operatorname{BETEL}")
 
-    def log_terms(self, log_probs: Any, value: Any, observed: Any) -> TensorVariable:
-        if value is not observed:
-            raise ValueError(
-                "A BETEL likelihood is a law on its own rows, so it cannot score others, as "
-                "`pm.observe` asks. Hold the data in `pm.Data` and call `pm.set_data`, or build "
-                "the model again."
-            )
-        self.counts(current_value(observed))
+    def log_terms(self, log_probs: Any, value: Any) -> TensorVariable:
+        self.counts(current_value(value))
         return log_probs
 
     def counts(self, value: np.ndarray) -> np.ndarray:
@@ -101,12 +95,12 @@ class BETELLikelihood(MomentLikelihood):
             keys = [key for key in data.names if key in read]
             rows, columns = data.matrix(keys), tuple(data.labels(keys))
         matrix = subtract_target(stack([part.on(data) for part in parts], parts), parts, target)
-        design = read_design(data, rows, weights, groups, block_length)
+        design, labels = read_design(data, rows, weights, groups, block_length)
         for key in read:
             if isinstance(key, GroupCodes):
                 check_within_units(data.column(key), design)
         variable = tilt_rows(matrix, rows, parts, temperature, design, columns)
-        variable.owner.op.unit_labels = unit_labels(data, groups)
+        variable.owner.op.unit_labels = labels
         return variable
 
 

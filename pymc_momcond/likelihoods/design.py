@@ -82,8 +82,9 @@ def check_within_units(clusters: TensorVariable, design: Design) -> None:
 
 def read_design(
     data: Data, rows: TensorVariable, weights: Any, groups: Any, block_length: Any
-) -> Design:
-    design = Design.simple()
+) -> tuple[Design, pd.Index | None]:
+    """Also the labels of the units, where they have any."""
+    design, labels = Design.simple(), None
     if weights is not None:
         design = design._replace(weights=Data(*_beside(data, weights, "`weights`")).column(None))
     if groups is not None and block_length is not None:
@@ -92,19 +93,11 @@ def read_design(
             "a label for each block."
         )
     if groups is not None:
-        codes = group_codes(*_beside(data, groups, "`groups`"))
+        codes, labels = group_codes(*_beside(data, groups, "`groups`"))
         design = design._replace(groups=pt.as_tensor_variable(codes).astype("int64"))
     if block_length is not None:
         design = design._replace(groups=_blocks(data, rows, block_length))
-    return design
-
-
-def unit_labels(data: Data, groups: Any) -> pd.Index | None:
-    """In the order of the units. `pm.Data` has no fixed labels."""
-    source = None if groups is None else _beside(data, groups, "`groups`")[0]
-    if source is None or isinstance(source, Variable):
-        return None
-    return pd.Index(pd.factorize(pd.Series(source), sort=True)[1], name="groups")
+    return design, labels
 
 
 def _beside(data: Data, source: Any, argument: str) -> tuple[Any, str]:

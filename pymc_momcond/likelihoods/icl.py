@@ -31,11 +31,12 @@ def _support(chart: Chart) -> np.ndarray:
 class ICLRV(MomentRV):
     name = "ICL"
     unit = "cells"
+    scores_other_rows = True
     chart: Chart
     recipe: Recipe
     _print_name = ("ICL", "\\operatorname{ICL}")
 
-    def log_terms(self, log_probs: Any, value: Any, observed: Any) -> TensorVariable:
+    def log_terms(self, log_probs: Any, value: Any) -> TensorVariable:
         cells = None if has_free_inputs(value) else self.cells(current_value(value))
         if not is_constant(value):
             points = value[:, None] if value.ndim == 1 else value
@@ -60,7 +61,7 @@ class ICLRV(MomentRV):
 
 
 class ICLCountsRV(ICLRV):
-    def log_terms(self, log_probs: Any, value: Any, observed: Any) -> TensorVariable:
+    def log_terms(self, log_probs: Any, value: Any) -> TensorVariable:
         if not has_free_inputs(value):
             self.counts(current_value(value))
         counts = value[_support(self.chart)]

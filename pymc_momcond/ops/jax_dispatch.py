@@ -50,7 +50,7 @@ def _funcify_tilt(op: Tilt, **kwargs: Any) -> Callable[..., Any]:
 
 @jax_funcify.register(Sensitivity)
 def _funcify_sensitivity(op: Sensitivity, **kwargs: Any) -> Callable[..., Any]:
-    return lambda *inputs: sensitivity_formula(*inputs)[:2]
+    return partial(sensitivity_formula, op.of_scale)
 
 
 @jax_funcify.register(CellTerms)

@@ -13,7 +13,12 @@ from pytensor.link.numba.dispatch.basic import (
 
 from pymc_momcond.ops.cells import CellTerms, DrawWithinCells
 from pymc_momcond.ops.tilt import Sensitivity, Tilt
-from pymc_momcond.projection.solver import SOURCE_HASH, compiled_sensitivity, compiled_solver, source_hash
+from pymc_momcond.projection.solver import (
+    SOURCE_HASH,
+    compiled_sensitivity,
+    compiled_solver,
+    source_hash,
+)
 
 # PyTensor keys its cache on this and the Op alone, and a stale key silently runs the old code.
 _CACHE_KEY = int(source_hash(__name__) + SOURCE_HASH, 16)
@@ -33,7 +38,13 @@ def _tilt(op: Tilt, **kwargs: Any) -> tuple[Callable[..., Any], int]:
 
 @register_funcify_default_op_cache_key(Sensitivity)
 def _sensitivity(op: Sensitivity, **kwargs: Any) -> tuple[Callable[..., Any], int]:
-    return compiled_sensitivity(), _CACHE_KEY
+    differentiate, of_scale = compiled_sensitivity(), op.of_scale
+
+    @numba_njit
+    def sensitivity(*inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return differentiate(*inputs, of_scale)
+
+    return sensitivity, _CACHE_KEY
 
 
 @register_funcify_default_op_cache_key(CellTerms)

@@ -37,7 +37,11 @@ def momcond_one_value_for_all_rows(fgraph: FunctionGraph, node: Apply) -> list[V
     """BETEL's baseline and counts are the same in every row, and need not be stored or read."""
     inputs = list(node.inputs)
     vector = inputs[node.op.repeatable]
-    if isinstance(vector, Constant) and vector.data.size > 1 and (vector.data == vector.data[0]).all():
+    if (
+        isinstance(vector, Constant)
+        and vector.data.size > 1
+        and (vector.data == vector.data[0]).all()
+    ):
         value = pt.constant(vector.data[:1].copy(), dtype="float64")
     elif vector.owner and isinstance(vector.owner.op, Alloc):
         value = pt.atleast_1d(vector.owner.inputs[0])

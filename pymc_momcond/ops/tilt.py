@@ -89,21 +89,30 @@ class Tilt(PortableOp):
 
         offset = pt.zeros_like(multiplier) if of_multiplier is None else of_multiplier
         operands = moments, scale, probs, multiplier, root, counts, offset
-        response, of_scale = Sensitivity()(*operands)
-        unscaled = is_unscaled(scale)
-        net = of_scale if unscaled else sensitivity_formula(*operands)[2]
+        response, net = Sensitivity(of_scale=False)(*operands)
+        of_scale = Sensitivity(of_scale=True)(*operands)[1]
         of_product = multiplier[:, None] * net - response[:, None] * probs
         if direct is not None:
             of_product, of_scale = of_product + direct, of_scale + (direct * moments).sum(axis=0)
-        return [scaled(of_product, scale), net, pt.zeros_like(scale) if unscaled else of_scale]
+        return [
+            scaled(of_product, scale),
+            net,
+            pt.zeros_like(scale) if is_unscaled(scale) else of_scale,
+        ]
 
 
 class Sensitivity(PortableOp):
-    """``v``, and ``d/ds`` or if ``s`` is empty ``t``, from ``A, s, p, lam, R, c`` and ``b``."""
+    """``v``, and ``d/ds`` or else ``t``, from ``A, s, p, lam, R, c`` and ``b``.
 
-    __props__ = ()
+    A gradient seldom needs both, and each is as long as the data.
+    """
+
+    __props__ = ("of_scale",)
     gufunc_signature = "(d,k),(s),(k),(d),(d,d),(k),(d)->(d),(k)"
     repeatable = 5
+
+    def __init__(self, of_scale: bool) -> None:
+        self.of_scale = of_scale
 
     def make_node(self, *inputs: Any) -> Apply:
         tensors = [pt.as_tensor_variable(value).astype("float64") for value in inputs]
@@ -111,7 +120,8 @@ class Sensitivity(PortableOp):
         return Apply(self, tensors, [pt.tensor(dtype="float64", shape=shape) for shape in shapes])
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[Any]]) -> None:
-        outputs[0][0], outputs[1][0] = compiled_sensitivity()(*_standard(inputs, self.repeatable))
+        arrays = _standard(inputs, self.repeatable)
+        outputs[0][0], outputs[1][0] = compiled_sensitivity()(*arrays, self.of_scale)
 
     def output_shapes(self, moments: Any, *others: Any) -> list[tuple[Any, ...]]:
         count, rows = moments
@@ -121,9 +131,10 @@ class Sensitivity(PortableOp):
         # Fresh inputs give partial derivatives: the real ones depend on each other.
         free = [variable.type() for variable in inputs]
         # Not `known_grads`: t depends on v, whose known gradient would hide that path.
+        results = sensitivity_formula(self.of_scale, *free)
         paired = sum(
             (result * cotangent).sum()
-            for result, cotangent in zip(sensitivity_formula(*free)[:2], cotangents, strict=True)
+            for result, cotangent in zip(results, cotangents, strict=True)
             if not isinstance(cotangent.type, DisconnectedType)
         )
         gradients = grad(paired, free, disconnected_inputs="ignore")

@@ -20,14 +20,21 @@ def scaled(moments: Any, scale: Any) -> Any:
 
 
 def sensitivity_formula(
-    moments: Any, scale: Any, probs: Any, multiplier: Any, root: Any, counts: Any, offset: Any
-) -> tuple[Any, Any, Any]:
-    """The results of `differentiate` and then ``t``, in PyTensor or JAX, which can derive more."""
+    of_scale: bool,
+    moments: Any,
+    scale: Any,
+    probs: Any,
+    multiplier: Any,
+    root: Any,
+    counts: Any,
+    offset: Any,
+) -> tuple[Any, Any]:
+    """``v``, and ``d/ds`` or else ``t``. PyTensor and JAX can differentiate this form."""
     surplus = counts - probs * (counts.mean() * probs.shape[0])
     response = root @ (moments @ scaled(surplus, scale) + offset) @ root
     pull = probs * (response @ moments)
     net = surplus - scaled(pull, scale)
-    return response, net if is_unscaled(scale) else net * (multiplier @ moments) - pull, net
+    return response, net * (multiplier @ moments) - pull if of_scale else net
 
 
 @routine(MATRIX, VECTOR, VECTOR, VECTOR, types.float64, MATRIX, liberty="reassoc")
@@ -57,9 +64,9 @@ def _sum_surplus(task: Any, part: int) -> int:
     return 0
 
 
-@routine(MATRIX, VECTOR, VECTOR, VECTOR, types.float64, MATRIX, VECTOR, VECTOR, VECTOR)
+@routine(MATRIX, VECTOR, VECTOR, VECTOR, types.float64, MATRIX, VECTOR, VECTOR, VECTOR, types.intp)
 def _respond(task: Any, part: int) -> int:
-    moments, scale, probs, counts, total, space, multiplier, response, by_row = task[0]
+    moments, scale, probs, counts, total, space, multiplier, response, by_row, of_scale = task[0]
     count, rows = moments.shape
     span = block_rows(count, rows)
     pulls, exponents = space[part], space[part, span:]
@@ -79,27 +86,38 @@ def _respond(task: Any, part: int) -> int:
             i = start + j
             pull = probs[i] * pulls[j]
             surplus = (counts[i] if len(counts) > 1 else counts[0]) - probs[i] * total
-            if len(scale):
-                by_row[i] = (surplus - pull * scale[i]) * exponents[j] - pull
-            else:
-                by_row[i] = surplus - pull
+            net = surplus - pull * (scale[i] if len(scale) else 1.0)
+            by_row[i] = net * exponents[j] - pull if of_scale else net
     return 0
 
 
-@routine(MATRIX, VECTOR, VECTOR, VECTOR, MATRIX, VECTOR, VECTOR, VECTOR, VECTOR, liberty="reassoc")
+@routine(
+    MATRIX,
+    VECTOR,
+    VECTOR,
+    VECTOR,
+    MATRIX,
+    VECTOR,
+    VECTOR,
+    VECTOR,
+    VECTOR,
+    types.intp,
+    liberty="reassoc",
+)
 def differentiate(task: Any, _part: int) -> int:
     """The formula as loops, which compile and run several times faster than its graph.
 
-    ``by_row`` gets ``d/ds``, or ``t`` if there is no scale. One count may stand for them all.
+    One count may stand for them all.
     """
-    moments, scale, probs, multiplier, root, counts, offset, response, by_row = task[0]
+    moments, scale, probs, multiplier, root, counts, offset, response, by_row, of_scale = task[0]
     count, rows = moments.shape
     total, parts = 0.0, count_parts(rows)
     for j in range(len(counts)):
         total += counts[j]
     total *= rows // len(counts)
     space = np.empty((parts, count + 3 + 2 * block_rows(count, rows)))
-    _sum_surplus(parts, (moments, scale, probs, counts, total, space))
+    shared = moments, scale, probs, counts, total, space
+    _sum_surplus(parts, shared)
     for a in range(count):
         response[a] = 0.0
         space[0, a] += offset[a]
@@ -111,5 +129,5 @@ def differentiate(task: Any, _part: int) -> int:
             whitened += root[a, b] * space[0, b]
         for b in range(count):
             response[b] += whitened * root[a, b]
-    _respond(parts, (moments, scale, probs, counts, total, space, multiplier, response, by_row))
+    _respond(parts, (*shared, multiplier, response, by_row, of_scale))
     return 1

@@ -61,13 +61,15 @@ def _sensitivity(
     root: np.ndarray,
     counts: np.ndarray,
     offset: np.ndarray,
+    of_scale: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     count, rows = moments.shape
     if 1 != len(counts) != rows:
         raise ValueError("The projection's gradient needs one count per row.")
     response, by_row, dense = np.empty(count), empty_vector(rows), np.ascontiguousarray
     solved = dense(moments), dense(scale), dense(probs), dense(multiplier), dense(root)
-    if not differentiate(1, (*solved, dense(counts), dense(offset), response, by_row)):
+    given = *solved, dense(counts), dense(offset)
+    if not differentiate(1, (*given, response, by_row, np.intp(of_scale))):
         raise MemoryError("The projection's gradient could not allocate its workspace.")
     return response, by_row
 

@@ -78,7 +78,9 @@ def _find_changes(
 
 
 @_within_sweep
-def _add_tile(block: np.ndarray, stride: int, length: int, a: int, b: int, sums: Any, width: int) -> None:
+def _add_tile(
+    block: np.ndarray, stride: int, length: int, a: int, b: int, sums: Any, width: int
+) -> None:
     """Three rows of the block by three others: nine products from six loads."""
     left, right = np.uint64(a) * stride, np.uint64(b) * stride
     s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0

@@ -7,8 +7,8 @@ import numpy as np
 import pymc as pm
 from pymc.blocking import RaveledVars
 
-from pymc_momcond.inference.descent import standardise
 from pymc_momcond.inference.modes import Mode
+from pymc_momcond.inference.roots import matched, standardise
 
 _FIRST_ADAPTATION = 100  # and then whenever the tuning draws have doubled
 
@@ -71,10 +71,7 @@ class EllipticalSlice(pm.Slice):
         self._history.append(position)
         if len(self._history) < self._adapt_at:
             return
-        standard = standardise(self._root, self._history[self._adapt_at // 4 :] - self._centre)
-        count, size = standard.shape
-        trust = count / (count + 5 * size)
-        covariance = trust * np.cov(standard.T).reshape(size, size) + (1 - trust) * np.eye(size)
-        self._centre = self._centre + self._root @ (trust * standard.mean(axis=0))
-        self._root = self._root @ np.linalg.cholesky(covariance)
+        points = np.array(self._history[self._adapt_at // 4 :])
+        weights, inertia = np.full(len(points), 1 / len(points)), 5 * len(position)
+        self._centre, self._root = matched(self._centre, self._root, points, weights, inertia)
         self._adapt_at *= 2

@@ -9,8 +9,8 @@ from pymc.util import get_random_generator
 
 from pymc_momcond.assessment.diagnose import risks_at
 from pymc_momcond.errors import MomentWarning
-from pymc_momcond.inference.descent import distance
 from pymc_momcond.inference.modes import DISTINCT_MODES
+from pymc_momcond.inference.roots import distance
 from pymc_momcond.sampling.options import allow_for_jumps, read_options
 from pymc_momcond.sampling.samplers import run_jax, run_nutpie, run_pymc
 from pymc_momcond.sampling.starts import Starts, find_starts

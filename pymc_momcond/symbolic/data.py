@@ -23,19 +23,22 @@ class GroupCodes:
     name: Hashable
 
 
-def group_codes(labels: Any, what: str) -> Any:
-    """Numbered in sorted order. They follow `pm.Data`, which must then hold numbers."""
+def group_codes(labels: Any, what: str) -> tuple[Any, pd.Index | None]:
+    """Each row's group, numbered in sorted order, and the groups' labels.
+
+    The numbers follow `pm.Data`, which must then hold numbers, and has no fixed labels.
+    """
     if isinstance(labels, Variable):
         Data(labels, what).column(None)
         known = Assert(f"{what} has missing labels.")(labels, ~pt.isnan(labels).any())
-        return pt.searchsorted(pt.unique(known), known)
-    codes, _ = pd.factorize(pd.Series(labels), sort=True)
+        return pt.searchsorted(pt.unique(known), known), None
+    codes, distinct = pd.factorize(pd.Series(labels), sort=True)
     if (missing := codes < 0).any():
         raise ValueError(
             f"{what} has missing labels: {missing.sum()} in all, the first at position "
             f"{missing.argmax()}. Label every row, or drop those rows."
         )
-    return codes
+    return codes, pd.Index(distinct, name="groups")
 
 
 def _constant(values: np.ndarray) -> TensorVariable:
@@ -89,8 +92,8 @@ class Data:
                 values = as_floats(current_value(raw), what)
                 self._read[key] = pt.as_tensor_variable(raw).astype("float64")
             else:
-                values = as_floats(raw, what)
-                self._read[key] = _constant(np.asfortranarray(values))
+                values = as_floats(raw, what, "F")
+                self._read[key] = _constant(values)
             self.check_rows(what, values.shape, raw)
         return self._read[key]
 
@@ -123,7 +126,7 @@ class Data:
         if self.names is None:
             return self._source
         if isinstance(key, GroupCodes):
-            return group_codes(self.raw(key.name), self.describe(key.name))
+            return group_codes(self.raw(key.name), self.describe(key.name))[0]
         if key not in self.names:
             nearest = difflib.get_close_matches(str(key), [str(name) for name in self.names], 1)
             hint = f"Did you mean {nearest[0]!r}?" if nearest else f"It has {self.names[:30]}."

@@ -30,6 +30,10 @@ def interpret(
         function = compile_pymc(
             list(inputs), list(outputs), mode=NUMPY_MODE, on_unused_input="ignore"
         )
+    # The rewriter would keep a mask as large as the data for each constant that it compared.
+    merging = function.maker.fgraph.merge_feature
+    merging.atomic_sig.clear()
+    merging.atomic_sig_inv.clear()
     return np.errstate(all="ignore")(function)
 
 

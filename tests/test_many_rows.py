@@ -1,0 +1,56 @@
+"""The solver where it takes steps unmeasured, splits the rows into parts, and uses threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from support import central_differences, dual_solution
+
+import pymc_momcond as mc
+from pymc_momcond.ops import tilt
+from pymc_momcond.projection.threads import PART_ROWS, solver_threads
+
+ROWS = 6 * PART_ROWS + 7
+
+
+@pytest.mark.parametrize("count", [1, 4, 7])
+def test_parts_and_threads_match_scipy_and_each_other_to_the_bit(count):
+    rng = np.random.default_rng(count)
+    instruments, y = 1 + rng.normal(size=(count, ROWS)), rng.standard_t(8, ROWS)
+    mean = pt.dscalar()
+    value = tilt(instruments * (y - mean), pt.zeros(ROWS)).log_probs.sum()
+    outputs = [value, pytensor.grad(value, mean)]
+    function = pytensor.function([mean], outputs, mode="NUMBA" if count == 7 else "FAST_COMPILE")
+
+    def by_scipy(mean):
+        return dual_solution((instruments * (y - mean)).T).sum()
+
+    alone = function(0.01)
+    assert alone[0] == pytest.approx(by_scipy(0.01), rel=1e-12)
+    assert alone[1] == pytest.approx(central_differences(by_scipy, 0.01, 1e-5), rel=1e-6)
+    for threads in (2, 3, 64):
+        with solver_threads(threads):
+            assert function(0.01) == alone
+            assert function(100.0)[0] == -np.inf
+
+
+def test_several_solves_can_use_threads_at_once():
+    values = np.random.default_rng(0).normal(size=(ROWS, 2))
+    targets = [0.0, 0.01, -0.02, 0.3]
+    with solver_threads(2), ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda target: mc.project(values, target).log_probs, targets))
+    for target, log_probs in zip(targets, found, strict=True):
+        np.testing.assert_allclose(log_probs, dual_solution(values - target), atol=1e-9)
+
+
+@pytest.mark.parametrize("outlier", [1e2, 1e4, 1e7])
+def test_a_small_step_that_moves_one_light_row_far_is_not_trusted(outlier):
+    # The row weighs too little to show in the first step, which multiplies it by e^(outlier / 50).
+    values, baseline = np.array([-1.0, 1.0, outlier]), np.array([0.51, 0.49, 1e-6 / outlier**2])
+    projection = mc.project(values, baseline=baseline)
+    assert projection.probs.sum() == pytest.approx(1, abs=1e-12)
+    assert projection.probs @ values == pytest.approx(0, abs=1e-12)
+    exponents = projection.log_probs - np.log(baseline) - values * projection.multiplier
+    assert np.ptp(exponents) < 1e-9
