@@ -12,14 +12,14 @@ from timing import duration, fastest, once, seconds_per_gradient
 
 import pymc_momcond as mc
 
-SIZES = [(rows, moments) for moments in (2, 8, 30) for rows in (300, 10**4, 10**5, 10**6)]
+SIZES = [(rows, moments) for moments in (2, 8, 30) for rows in (300, 1000, 10**4, 10**5, 10**6)]
 
 
 def gradients():
-    yield "Workload", "Ours", "JAX", "Ratio", "Two sweeps"
-    sizes = sorted([*SIZES, (1000, 2), (2000, 8)], key=lambda size: size[::-1])
+    yield "Workload", "Ours", "JAX", "Ratio", "Two sweeps", "Ours over that at n / 10"
+    sizes = sorted([*SIZES, (2000, 8)], key=lambda size: size[::-1])
     others = [lambda: workloads.poisson(3000, 6), workloads.mroz, workloads.pensions]
-    times = []
+    times, by_size = [], {}
     for build in [*(lambda size=size: workloads.linear_iv(*size) for size in sizes), *others]:
         workload = build()
         points = workload.typical_points(max(2, min(50, 10**6 // workload.z.size)))
@@ -27,15 +27,18 @@ def gradients():
         theirs = fastest(rival.gradients(workload, points), repeats=5) / len(points)
         times.append((ours, theirs))
         rival.jax.clear_caches()
-        floor = two_sweeps(workload)
+        floor, (rows, moments) = two_sweeps(workload), workload.z.shape
+        by_size[rows, moments] = ours
+        smaller = by_size.get((rows / 10, moments))
         yield (
             workload.name,
             duration(ours),
             duration(theirs),
             f"{theirs / ours:.1f}",
             duration(floor),
+            f"{ours / smaller:.1f}" if smaller else "",
         )
-    yield "Geometric mean", "", "", f"{stats.gmean([b / a for a, b in times]):.1f}", ""
+    yield "Geometric mean", "", "", f"{stats.gmean([b / a for a, b in times]):.1f}", "", ""
     draw(np.array(sizes), np.array(times[: len(sizes)]))
 
 

@@ -25,23 +25,31 @@ with pm.Model():
 """
 # A small run first loads the compilers. Writing to `clear_refs` resets the peak.
 MEMORY = """
-import pathlib, re, workloads, pymc_momcond as mc
+import pathlib, re, timing, workloads, pymc_momcond as mc
 def megabytes(field):
     return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
-short = dict(draws=3, tune=3, max_treedepth=2, chains=1, quiet=True)
-mc.sample(model=workloads.linear_iv(300, {moments}).model(), **short)
-workload = workloads.linear_iv(10**6, {moments})
-pathlib.Path("/proc/self/clear_refs").write_text("5")
-before = megabytes("VmRSS")
-mc.sample(model=workload.model(), **short)
+def gradients(model, points):
+    list(map(timing.gradient_function(model), points))
+def sample(model, points):
+    mc.sample(3, tune=3, max_treedepth=2, chains=1, model=model, quiet=True)
+for rows in (300, 10**6):
+    workload = workloads.linear_iv(rows, {moments})
+    points = workload.typical_points(3)
+    pathlib.Path("/proc/self/clear_refs").write_text("5")
+    before = megabytes("VmRSS")
+    {job}(workload.model(), points)
 print((megabytes("VmHWM") - before) / (workload.z.nbytes / 2**20))
 """
+# One seed gives the same draws on any number of cores, so both do the same work.
 SAMPLING = """
 import os; os.sched_setaffinity(0, {cores})
 import workloads, pymc_momcond as mc
-model = workloads.linear_iv({rows}, 8).model()
-idata = mc.sample({draws}, tune={draws}, model=model, chains={chains}, random_seed=0, quiet=True)
-print(idata["posterior"].attrs["sampling_time"])
+model = workloads.linear_iv({rows}, {moments}).model()
+options = dict(tune={draws}, max_treedepth=3, chains={chains}, random_seed=0, moment_checks=False)
+def seconds(cores):
+    idata = mc.sample({draws}, model=model, cores=cores, quiet=True, **options)
+    return idata["posterior"].attrs["sampling_time"]
+print(*map(min, zip(*[(seconds(1), seconds(2)) for _ in range(2)])))
 """
 
 
@@ -82,20 +90,21 @@ def process():
 
 
 def memory():
-    yield "`mc.sample` on a million rows", "Peak memory, in copies of the moment matrix"
-    for moments in (2, 8):
-        yield f"{moments} moments", f"{float(python('-c', MEMORY.format(moments=moments))):.1f}"
+    yield "A million rows, in copies of the moment matrix", "The model and gradients", "`mc.sample`"
+    for moments in (2, 8, 30):
+        scripts = (MEMORY.format(moments=moments, job=job) for job in ("gradients", "sample"))
+        yield f"{moments} moments", *(f"{float(python('-c', x)):.1f}" for x in scripts)
 
 
 def cores(available):
-    yield "Sampling, 8 moments", "One core", "Two cores", "Ratio"
-    for name, rows, chains, draws in (
-        ("Two chains, n=10,000", 10**4, 2, 1000),
-        ("One chain, n=1,000,000", 10**6, 1, 25),
+    yield "Sampling", "One core", "Two cores", "Ratio"
+    for rows, moments, chains, draws in (
+        (10**4, 8, 2, 1000),
+        (10**6, 8, 2, 10),
+        (10**6, 8, 1, 20),
+        (10**6, 30, 1, 8),
     ):
-        sizes = {"rows": rows, "chains": chains, "draws": draws}
-        one, two = (
-            float(python("-c", SAMPLING.format(cores=available[:count], **sizes)))
-            for count in (1, 2)
-        )
+        sizes = {"rows": rows, "moments": moments, "chains": chains, "draws": draws}
+        one, two = map(float, python("-c", SAMPLING.format(cores=available[:2], **sizes)).split())
+        name = f"{chains} chain{'s' * (chains > 1)}, n={rows:,}, d={moments}"
         yield name, duration(one), duration(two), f"{one / two:.2f}"

@@ -1,13 +1,12 @@
 """Turns what users pass into finite float64 arrays, or says what is wrong with it."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty"}
-_BLOCK = 4096
 
 
 def as_floats(values: Any, what: str, order: Literal["K", "F"] = "K") -> np.ndarray:
@@ -59,20 +58,48 @@ def as_probabilities(weights: Any, length: int, what: str) -> np.ndarray:
     return values / values.sum()
 
 
-def compact(vector: np.ndarray) -> np.ndarray:
-    """If its entries are all the same, a view of one. BETEL's counts and baseline are."""
-    same = vector.strides == (0,) or (vector == vector[0]).all()
-    return np.broadcast_to(vector[0], vector.shape) if same else vector
-
-
-def blocks_of(rows: int) -> Iterator[slice]:
-    """For sums over the rows whose temporaries would be as large as the data."""
-    return (slice(start, start + _BLOCK) for start in range(0, rows, _BLOCK))
-
-
 def check_target_shape(shape: tuple[int, ...], moment_count: int) -> None:
     if shape not in ((), (moment_count,)):
         raise ValueError(
             f"`target` has shape {shape}, but there are {moment_count} moments. Give one value "
             "per moment, or a single number for them all."
         )
+
+
+def in_order_of(labels: Sequence[str], target: Any) -> Any:
+    """A Series whose index names the moments, or their columns, is matched by name."""
+    if not isinstance(target, pd.Series) or target.index.dtype.kind in "iu":
+        return target
+
+    def names(name: Any, label: str) -> bool:
+        return label == str(name) or label.endswith((f"({name})", f"[{name}]", f"moment {name}"))
+
+    named = [[at for at, x in enumerate(target.index) if names(x, label)] for label in labels]
+    order = [found[0] for found in named if len(found) == 1]
+    return target.iloc[order] if sorted(order) == list(range(len(target))) else target
+
+
+def as_target(target: Any, labels: Sequence[str]) -> np.ndarray:
+    goal = as_floats(in_order_of(labels, target), "`target`")
+    check_target_shape(goal.shape, len(labels))
+    return goal
+
+
+def check_same_index(one: Any, other: Any, what: str, beside: str) -> None:
+    indexed = all(isinstance(x, pd.Series | pd.DataFrame) for x in (one, other))
+    if indexed and not one.index.equals(other.index):
+        raise ValueError(
+            f"{what} has another index than {beside}. Align them in one DataFrame, or pass "
+            "`.to_numpy()` to match rows by position."
+        )
+
+
+def whole_number(value: Any, what: str, least: int) -> int:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
+        raise ValueError(f"{what} must be a whole number, at least {least}, not {value!r}.")
+    return int(value)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from pymc_momcond.arrays import compact
 from pymc_momcond.assessment.report import Finding
 from pymc_momcond.estimation.expansion import Expansion
 from pymc_momcond.inference.graphs import Likelihood
 from pymc_momcond.inference.objectives import Objectives
 from pymc_momcond.likelihoods.ambient import AmbientRV
+from pymc_momcond.rowwise import compact
 
 _DOMINANT = 5
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_momcond.arrays import as_floats, check_target_shape
+from pymc_momcond.arrays import as_target, read_only
 from pymc_momcond.charts.ambient_checks import (
     TOLERANCE,
     Solved,
@@ -15,6 +15,7 @@ from pymc_momcond.charts.ambient_checks import (
     log_normaliser,
     solve_twice,
 )
+from pymc_momcond.charts.ambient_draws import draw_between_nodes
 from pymc_momcond.charts.ambient_rule import AmbientRule, TooManyNodesError
 from pymc_momcond.charts.cell_means import check_row_by_row, integrand_of
 from pymc_momcond.charts.coordinates import Coordinates
@@ -25,7 +26,7 @@ from pymc_momcond.projection.criteria import Status
 from pymc_momcond.projection.infeasibility import explain_infeasibility, is_feasible
 from pymc_momcond.projection.solver import compiled_solver
 from pymc_momcond.symbolic.evaluation import has_parameters
-from pymc_momcond.symbolic.tracing import MomentFunction, Part
+from pymc_momcond.symbolic.tracing import MomentFunction, Part, labels_of
 
 Function = Callable[[np.ndarray], np.ndarray]  # points by coordinates to moments by points
 
@@ -73,7 +74,8 @@ class AmbientProjection(TiltedLaw):
         return log_ratios
 
     def _draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        return self._rule.draw(self._probs, rng.random((size, self._coordinates.count)))
+        uniforms = rng.random((size, self._coordinates.count))
+        return draw_between_nodes(self._rule, self._probs, uniforms)
 
 
 def project_ambient(h: MomentFunction, target: Any = 0, *, baseline: Any) -> AmbientProjection:
@@ -100,9 +102,8 @@ def project_ambient(h: MomentFunction, target: Any = 0, *, baseline: Any) -> Amb
     parts = coordinates.trace(h, ())
     if any(has_parameters(part.graph) for part in parts):
         raise TypeError("`h` depends on a model variable. Write its parameters as numbers.")
-    labels = [label for part in parts for label in part.labels]
-    goal = as_floats(target, "`target`")
-    check_target_shape(goal.shape, len(labels))
+    labels = labels_of(parts)
+    goal = as_target(target, labels)
     rule, values = fit_rule(AmbientRule.on(laws), parts, coordinates)
 
     def moments(points: np.ndarray) -> np.ndarray:
@@ -112,15 +113,13 @@ def project_ambient(h: MomentFunction, target: Any = 0, *, baseline: Any) -> Amb
         rule, solved = _resolve(rule, moments, labels)
     divergence = max(0.0, -float(log_normaliser(rule, solved.moments, solved.multiplier)))
     covariance = (solved.moments * solved.probs) @ solved.moments.T
-    for array in (solved.multiplier, covariance):
-        array.flags.writeable = False
     return AmbientProjection(
         tuple(laws),
         coordinates,
-        solved.multiplier,
+        read_only(solved.multiplier),
         float((solved.multiplier * goal).sum()) - divergence,
         divergence,
-        covariance,
+        read_only(covariance),
         moments,
         rule,
         solved.probs,

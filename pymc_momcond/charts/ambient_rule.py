@@ -7,7 +7,6 @@ from operator import and_
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial import legendre
 from scipy.special import log_ndtr
 
 from pymc_momcond.charts.continuous import GAUSS, ContinuousAxis, Panels
@@ -15,7 +14,7 @@ from pymc_momcond.charts.laws import ContinuousLaw, DiscreteLaw
 from pymc_momcond.charts.quadrature import Rule, product
 from pymc_momcond.charts.rule_choice import MAX_NODES, along_axis
 
-_ORDER = len(GAUSS[0])
+ORDER = len(GAUSS[0])
 _NEAREST = 1e-100  # to a finite end, relative to the median: the solver must square 1 / x
 
 
@@ -55,13 +54,13 @@ class AmbientRule:
     def __init__(self, axes: Sequence[ContinuousAxis], panels: Sequence[Panels]) -> None:
         self.axes, self.panels = tuple(axes), tuple(panels)
         # A node at each end of a coordinate carries the rest of the tail.
-        self._shape = tuple(len(along.start) * _ORDER + 2 for along in panels)
-        if prod(self._shape) > MAX_NODES:
+        self.shape = tuple(len(along.start) * ORDER + 2 for along in panels)
+        if prod(self.shape) > MAX_NODES:
             raise TooManyNodesError(
-                f"The quadrature needs {prod(self._shape):,} nodes, past the limit of "
+                f"The quadrature needs {prod(self.shape):,} nodes, past the limit of "
                 f"{MAX_NODES:,}. Use fewer cells, or smoother moments."
             )
-        whole = self._product()
+        whole = product(self._rules())
         self.points, self.log_weights = whole.points, np.log(whole.weights)
 
     @classmethod
@@ -123,13 +122,13 @@ class AmbientRule:
         sums = []
         for index, along in enumerate(self.panels):
             margin = np.moveaxis(grid, index + 1, 1).reshape(len(grid), len(rules[index]), -1)
-            inside = margin.sum(axis=2)[:, : len(along.start) * (_ORDER + second_rule)]
+            inside = margin.sum(axis=2)[:, : len(along.start) * (ORDER + second_rule)]
             sums.append(inside.reshape(len(grid), len(along.start), -1).sum(axis=2))
         return sums
 
     @cached_property
     def checks(self) -> Checks:
-        second = self._product(second_rule=True)
+        second = product(self._rules(second_rule=True))
         scales = np.maximum(np.maximum(second.weights, np.abs(second.tail)), 1e-300)
         probes, log_masses = self._probes()
         return Checks(
@@ -153,38 +152,12 @@ class AmbientRule:
     def _span(self) -> np.ndarray:
         ends = np.array([[axis.law.low, axis.law.high] for axis in self.axes]).T
         ordered = [np.sort(rule.points[:, 0]) for rule in self._rules()]
-        last = np.array([nodes[[_ORDER, -1 - _ORDER]] for nodes in ordered]).T
+        last = np.array([nodes[[ORDER, -1 - ORDER]] for nodes in ordered]).T
         return np.where(np.isinf(ends), last, [[-np.inf], [np.inf]])
-
-    def draw(self, probs: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-        """Draws from the density that ``probs``, on the nodes, interpolate within each panel."""
-        counts = [len(along.start) for along in self.panels]
-        inside = probs.reshape(self._shape)[(slice(-2),) * len(counts)]
-        split = inside.reshape([size for count in counts for size in (count, _ORDER)])
-        boxes = split.transpose([*range(0, split.ndim, 2), *range(1, split.ndim, 2)])
-        totals = boxes.reshape(prod(counts), -1).sum(axis=1)
-        reached = np.cumsum(totals)
-        points = np.empty((len(uniforms), len(counts)))
-        for first in range(0, len(uniforms), _DRAWS_AT_ONCE):
-            rows = slice(first, first + _DRAWS_AT_ONCE)
-            goal = np.maximum(uniforms[rows, 0], 1e-17) * reached[-1]
-            chosen = np.searchsorted(reached, goal)
-            # What is left of the first uniform number, once it has chosen a box, is uniform too.
-            left = [((reached[chosen] - goal) / totals[chosen]).clip(0, 1), *uniforms[rows, 1:].T]
-            where = np.unravel_index(chosen, counts)
-            masses = boxes[where]
-            for index, (axis, along) in enumerate(zip(self.axes, self.panels, strict=True)):
-                share, masses = _draw_within_panels(masses, left[index])
-                start, stop, side, cell = (field[where[index]] for field in along)
-                points[rows, index] = axis.quantiles(start + share * (stop - start), side, cell)
-        return points
 
     def _rules(self, second_rule: bool = False) -> list[Rule]:
         rules = [a.rule(p, second_rule) for a, p in zip(self.axes, self.panels, strict=True)]
         return rules if second_rule else [rule.without_massless_nodes() for rule in rules]
-
-    def _product(self, second_rule: bool = False) -> Rule:
-        return product(self._rules(second_rule))
 
     def _probes(self) -> tuple[np.ndarray, np.ndarray]:
         """Points beyond the nodes in some coordinate, and the log of the mass around each."""
@@ -263,22 +236,3 @@ def _probes_along(axis: ContinuousAxis, rule: Rule) -> tuple[np.ndarray, np.ndar
     points, masses = np.concatenate(values), np.concatenate(log_masses)
     kept = np.isfinite(masses) & (points > law.low) & (points < law.high)
     return points[kept], masses[kept], (np.arange(len(points)) >= len(among))[kept]
-
-
-_DRAWS_AT_ONCE, _SLICES = 4096, 256
-# From the masses at a panel's nodes to the density, at the middle of each of its equal slices.
-_INTERPOLATE = np.linalg.solve(
-    legendre.legvander(GAUSS[0], _ORDER - 1).T * GAUSS[1],
-    legendre.legvander((2 * np.arange(_SLICES) + 1) / _SLICES - 1, _ORDER - 1).T,
-)
-
-
-def _draw_within_panels(masses: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The share of the way along the first coordinate, and the others' masses given that."""
-    rows = np.arange(len(masses))
-    density = np.maximum(masses.reshape(len(rows), _ORDER, -1).sum(axis=2) @ _INTERPOLATE, 1e-300)
-    reached = density.cumsum(axis=1)
-    goal = uniforms * reached[:, -1]
-    at = (reached < goal[:, None]).sum(axis=1)
-    share = (at + 1 - (reached[rows, at] - goal) / density[rows, at]) / _SLICES
-    return share.clip(0, 1), np.einsum("ni...,in->n...", masses, _INTERPOLATE[:, at])

@@ -18,7 +18,7 @@ from pymc_momcond.charts.rule_choice import Choice, Integrand, choose_rule
 from pymc_momcond.errors import MomentWarning
 from pymc_momcond.symbolic.evaluation import at_typical_parameters, interpret
 from pymc_momcond.symbolic.structure import degrees, is_rough
-from pymc_momcond.symbolic.tracing import Part
+from pymc_momcond.symbolic.tracing import Part, sum_columns
 
 _TAIL_TOLERANCE = 1e-7  # relative to the mean of |h| in the cell
 _UNRESOLVED_TOLERANCE = 1e-5
@@ -81,8 +81,7 @@ def _sum_in_cells(rule: Rule, weights: np.ndarray, values: np.ndarray) -> np.nda
 
 
 def _symbolic_sum(rule: Rule, weights: np.ndarray, values: TensorVariable) -> TensorVariable:
-    sums = pt.zeros((rule.cell_count, values.shape[0]), dtype="float64")
-    return sums[rule.cells].inc((values * weights).T).T
+    return sum_columns(values * weights, rule.cells, rule.cell_count)
 
 
 def check_row_by_row(

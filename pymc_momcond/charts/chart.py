@@ -4,10 +4,16 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from pytensor.tensor import TensorVariable
 
-from pymc_momcond.arrays import as_floats, as_probabilities, check_target_shape
+from pymc_momcond.arrays import (
+    as_floats,
+    as_probabilities,
+    as_target,
+    check_same_index,
+    read_only,
+    whole_number,
+)
 from pymc_momcond.charts.ambient import AmbientProjection
 from pymc_momcond.charts.baselines import Baseline, Independent, Sample, Table
 from pymc_momcond.charts.cell_means import cell_means
@@ -15,12 +21,12 @@ from pymc_momcond.charts.chunked import count_chunks, is_chunked
 from pymc_momcond.charts.coordinates import Coordinates
 from pymc_momcond.charts.laws import read_baseline
 from pymc_momcond.charts.lifted import LiftedLaw, lift
-from pymc_momcond.charts.partition import Cells, read_cells, whole_number
+from pymc_momcond.charts.partition import Cells, read_cells
 from pymc_momcond.projection.adequacy import Adequacy, adequacy
 from pymc_momcond.projection.project import Projection, project
 from pymc_momcond.symbolic.data import Data
 from pymc_momcond.symbolic.evaluation import current_value, has_parameters
-from pymc_momcond.symbolic.tracing import MomentFunction, Part, stack
+from pymc_momcond.symbolic.tracing import MomentFunction, Part, labels_of, stack
 
 
 class Chart:
@@ -33,7 +39,7 @@ class Chart:
     def __init__(self, baseline: Baseline, coordinates: Coordinates) -> None:
         self._baseline = baseline
         self._coordinates = coordinates
-        baseline.probs.flags.writeable = False
+        read_only(baseline.probs)
 
     @classmethod
     def from_distribution(cls, baseline: Any, cells: Any) -> "Chart":
@@ -74,13 +80,7 @@ class Chart:
         if names and weights is not None and isinstance(weights, Hashable):
             names = [name for name in names if name != weights]
             weights = current_value(data.column(weights))
-        pandas = pd.Series | pd.DataFrame
-        indexed = isinstance(sample, pandas) and isinstance(weights, pandas)
-        if indexed and not sample.index.equals(weights.index):
-            raise ValueError(
-                "`weights` has another index than `sample`. Align them, or pass `.to_numpy()` to "
-                "match rows by position."
-            )
+        check_same_index(weights, sample, "`weights`", "`sample`")
         coordinates, points = _read_points(data, names)
         rows = len(points)
         probs = as_probabilities(np.ones(rows) if weights is None else weights, rows, "`weights`")
@@ -97,6 +97,7 @@ class Chart:
         probs
             Their baseline probabilities, or nonnegative weights in proportion to them.
         """
+        check_same_index(probs, values, "`probs`", "`values`")
         data = Data(values, "`values`")
         coordinates, points = _read_points(data, data.names)
         return cls(Table(points, as_probabilities(probs, len(points), "`probs`")), coordinates)
@@ -153,21 +154,18 @@ class Chart:
 
         ``h`` is written as a likelihood's ``moments`` is. A mean that does not exist is an error.
         """
-        means, _ = self._symbolic_means(h, params, self._coordinates)
-        if has_parameters(means):
-            raise TypeError("`h` depends on a model variable. Pass its parameters as numbers.")
-        return as_floats(current_value(means).T, "The table of cell means of `h`")
+        return self._labelled_means(h, params)[0]
 
     def project(self, h: MomentFunction, target: Any = 0) -> Projection:
         """The law on the cells nearest to the baseline with ``E[h] = target`` (equation 3).
 
         This is `pymc_momcond.project` of the cell means, and raises what that does.
         """
-        return project(self._means_for(h, target), target, self.probs)
+        return project(*self._means_for(h, target), self.probs)
 
     def adequacy(self, h: MomentFunction, target: Any = 0) -> Adequacy:
         """Check Definition 1. The result is true if it holds, and prints which condition fails."""
-        return adequacy(self._means_for(h, target), target, self.probs)
+        return adequacy(*self._means_for(h, target), self.probs)
 
     def lift(self, law: Any) -> LiftedLaw:
         """Spread a law on the cells within each, as the baseline is spread (section 4).
@@ -205,11 +203,20 @@ class Chart:
         on = list(names) if names else f"{self._coordinates.count} coordinate(s)"
         return f"<Chart of {len(self.probs)} cells on {on}>"
 
-    def _means_for(self, h: MomentFunction, target: Any) -> np.ndarray:
+    def _labelled_means(
+        self, h: MomentFunction, params: Sequence[Any]
+    ) -> tuple[np.ndarray, list[str]]:
+        means, parts = self._symbolic_means(h, params, self._coordinates)
+        if has_parameters(means):
+            raise TypeError("`h` depends on a model variable. Pass its parameters as numbers.")
+        return as_floats(current_value(means).T, "The table of cell means of `h`"), labels_of(parts)
+
+    def _means_for(self, h: MomentFunction, target: Any) -> tuple[np.ndarray, np.ndarray]:
         """Rounding must not make infeasible a moment that equals its target in every cell."""
-        means, goal = self.cell_means(h), as_floats(target, "`target`")
-        check_target_shape(goal.shape, means.shape[1])
-        return np.where((np.abs(means - goal) <= 1e-14 * np.abs(goal)).all(axis=0), goal, means)
+        means, labels = self._labelled_means(h, ())
+        goal = as_target(target, labels)
+        met = (np.abs(means - goal) <= 1e-14 * np.abs(goal)).all(axis=0)
+        return np.where(met, goal, means), goal
 
     def _count(self, x: Any, argument: str) -> np.ndarray:
         cells = self._assign(self._coordinates.points(x, argument), argument)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_momcond.arrays import as_probabilities
+from pymc_momcond.arrays import as_probabilities, read_only
 from pymc_momcond.charts.ambient import AmbientProjection
 from pymc_momcond.charts.ambient_rule import AmbientRule
 from pymc_momcond.charts.baselines import Baseline, Independent
@@ -62,9 +62,8 @@ def lift(law: Any, baseline: Baseline, coordinates: Coordinates) -> LiftedLaw:
             "`law` gives probability to a cell in which the baseline has none to spread. Set it "
             "to zero there."
         )
-    probs.flags.writeable = False
     laws = tuple(axis.law for axis in baseline.axes) if isinstance(baseline, Independent) else ()
-    return LiftedLaw(laws, coordinates, probs, baseline)
+    return LiftedLaw(laws, coordinates, read_only(probs), baseline)
 
 
 def _rule_on_cells(

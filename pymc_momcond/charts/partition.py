@@ -13,12 +13,6 @@ MAX_CELLS = 1_000_000
 Cells = int | np.ndarray  # how to cut one coordinate: a number of cells, or the edges
 
 
-def whole_number(value: Any, what: str, least: int) -> int:
-    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
-        raise ValueError(f"{what} must be a whole number, at least {least}, not {value!r}.")
-    return int(value)
-
-
 def read_cells(cells: Any) -> Cells:
     if isinstance(cells, int | np.integer) and not isinstance(cells, bool):
         if cells < 1:

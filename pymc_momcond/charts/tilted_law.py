@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_momcond.arrays import whole_number
 from pymc_momcond.charts.coordinates import Coordinates
 from pymc_momcond.charts.laws import ContinuousLaw, DiscreteLaw
-from pymc_momcond.charts.partition import whole_number
 
 
 @dataclass(frozen=True, eq=False)

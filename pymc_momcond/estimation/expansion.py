@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from pymc_momcond.arrays import blocks_of
 from pymc_momcond.inference.objectives import Objectives
+from pymc_momcond.rowwise import blocks_of
 
 _RANK_TOLERANCE = 1e-10
 _SETTLED = 1e-2  # the Newton step that may be left, in standard errors

@@ -12,13 +12,14 @@ import pandas as pd
 from pymc.util import get_random_generator
 from scipy import special, stats
 
-from pymc_momcond.arrays import as_floats, compact
+from pymc_momcond.arrays import as_floats
 from pymc_momcond.estimation.declared import Declared, flatten
 from pymc_momcond.inference.graphs import Graphs
 from pymc_momcond.inference.objectives import Objectives
 from pymc_momcond.inference.roots import matched, standardise
 from pymc_momcond.inference.search import locate
 from pymc_momcond.progress import progress
+from pymc_momcond.rowwise import compact
 
 LEAST_ESS = 200
 _MAX_TEMPERATURES = 50

@@ -18,7 +18,6 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-from pymc_momcond.arrays import compact
 from pymc_momcond.compat import list_observed_once
 from pymc_momcond.inference.parameters import Parameters
 from pymc_momcond.likelihoods.arguments import check_temperature
@@ -26,6 +25,7 @@ from pymc_momcond.likelihoods.base import MomentRV, Operands
 from pymc_momcond.likelihoods.design import check_design
 from pymc_momcond.likelihoods.icl import has_rows, on_rows
 from pymc_momcond.ops import tilt
+from pymc_momcond.rowwise import compact
 from pymc_momcond.symbolic.evaluation import interpret, value_reader, without_c_compiler
 from pymc_momcond.symbolic.factoring import weighted_sum
 from pymc_momcond.symbolic.jumps import Threshold, find_steps, have_slopes, smooth

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import softmax
 
-from pymc_momcond.arrays import blocks_of, compact
 from pymc_momcond.inference.graphs import Graphs
 from pymc_momcond.projection.criteria import RANK_TOLERANCE
+from pymc_momcond.rowwise import blocks_of, compact
 
 Evaluation = tuple[float, np.ndarray]
 

@@ -24,7 +24,7 @@ from pymc_momcond.charts.laws import read_baseline
 from pymc_momcond.compat import draw
 from pymc_momcond.likelihoods.arguments import subtract_target
 from pymc_momcond.likelihoods.base import MomentLikelihood, MomentRV, Operands
-from pymc_momcond.ops import DrawWithinCells, tilt
+from pymc_momcond.ops import DrawBetweenNodes, tilt
 from pymc_momcond.symbolic.data import Data
 from pymc_momcond.symbolic.evaluation import current_value, has_free_inputs, interpret, is_constant
 from pymc_momcond.symbolic.structure import is_rough
@@ -90,19 +90,6 @@ def _is_sound(rule: AmbientRule, operands: Operands) -> TensorVariable:
 def _ambient_logprob(op: AmbientRV, values: Any, *inputs: Any, **kwargs: Any) -> TensorVariable:
     terms = _logprob.dispatch(MomentRV)(op, values, *inputs, **kwargs)
     return pt.where(op.is_sound(Operands(*inputs)), terms, -np.inf)
-
-
-class DrawBetweenNodes(DrawWithinCells):
-    """Maps a law on the nodes, and uniform numbers, to draws. Its back ends are its parent's."""
-
-    __props__ = ("rule",)
-    gufunc_signature = "(k),(n,c)->(n,c)"
-
-    def __init__(self, rule: AmbientRule) -> None:
-        self.rule = rule
-
-    def draw(self, probs: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-        return self.rule.draw(np.asarray(probs), np.asarray(uniforms))
 
 
 def _draw_values(rule: AmbientRule, _: Any, operands: Operands) -> tuple[Variable, TensorVariable]:

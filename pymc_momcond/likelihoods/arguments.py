@@ -8,9 +8,9 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_momcond.arrays import as_floats, check_target_shape
+from pymc_momcond.arrays import as_floats, check_target_shape, in_order_of
 from pymc_momcond.symbolic.evaluation import current_value, has_parameters, is_zero
-from pymc_momcond.symbolic.tracing import Part
+from pymc_momcond.symbolic.tracing import Part, labels_of
 
 
 def _as_tensor(value: Any, what: str) -> TensorVariable:
@@ -32,11 +32,12 @@ def read_target(parts: Sequence[Part], target: Any) -> TensorVariable:
                 f"`target` has the keys {list(target)}, but `moments` returns "
                 f"{[part.key for part in parts]}. Give a target for each."
             )
-        return pt.concatenate([_vector(target[part.key], len(part.labels)) for part in parts])
-    return _vector(target, sum(len(part.labels) for part in parts))
+        return pt.concatenate([_vector(target[part.key], part.labels) for part in parts])
+    return _vector(target, labels_of(parts))
 
 
-def _vector(target: Any, count: int) -> TensorVariable:
+def _vector(target: Any, labels: Sequence[str]) -> TensorVariable:
+    target, count = in_order_of(labels, target), len(labels)
     if isinstance(target, list | tuple) and any(isinstance(x, Variable) for x in target):
         goal = pt.concatenate([pt.atleast_1d(_as_tensor(x, "`target`")) for x in target])
     else:

@@ -26,7 +26,7 @@ from pymc_momcond.likelihoods.arguments import read_temperature
 from pymc_momcond.likelihoods.design import Design, check_design
 from pymc_momcond.ops import tilt
 from pymc_momcond.symbolic.evaluation import current_value
-from pymc_momcond.symbolic.tracing import Part
+from pymc_momcond.symbolic.tracing import Part, labels_of
 
 
 class Operands(NamedTuple):
@@ -84,7 +84,7 @@ class MomentRV(SymbolicRandomVariable):
             outputs=[next_rng, draws.astype("float64")],
             extended_signature=f"(d,k),(k),(),({axes}),(w),(g),(c,m),[rng]->[rng],({axes})",
         )
-        op.labels = tuple(label for part in parts for label in part.labels)
+        op.labels = tuple(labels_of(parts))
         for name, value in attributes.items():
             setattr(op, name, value)
         op.check_design(outer)

@@ -58,6 +58,7 @@ class BETELLikelihood(MomentLikelihood):
         ``data["a"]`` is a column and ``data[["a", "b"]]`` a matrix, and other columns are ignored.
     target
         One value per moment, a single number for them all, or a dict with the keys of ``moments``.
+        A Series that names the moments, or their columns, is matched by name.
     temperature
         Divides the log-likelihood: above 1, the posterior widens.
     weights

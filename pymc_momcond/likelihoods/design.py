@@ -9,9 +9,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_momcond.arrays import as_probabilities
+from pymc_momcond.arrays import as_probabilities, whole_number
 from pymc_momcond.symbolic.data import Data, group_codes
 from pymc_momcond.symbolic.evaluation import current_value
+from pymc_momcond.symbolic.tracing import sum_columns
 
 
 class Design(NamedTuple):
@@ -41,10 +42,7 @@ class Design(NamedTuple):
         """Moments by rows, target subtracted, to moments by units."""
         if self.weighted:
             moments = moments * (self.weights / self.weights.mean())
-        if not self.grouped:
-            return moments
-        sums = pt.zeros((self.unit_count, moments.type.shape[0]), "float64")
-        return sums[self.groups].inc(moments.T).T
+        return sum_columns(moments, self.groups, self.unit_count) if self.grouped else moments
 
     def row_probs(self, unit_probs: TensorVariable) -> TensorVariable:
         """The law on the rows that meets the moments, up to a constant."""
@@ -120,9 +118,7 @@ def _beside(data: Data, source: Any, argument: str) -> tuple[Any, str]:
 
 
 def _blocks(data: Data, rows: TensorVariable, length: Any) -> TensorVariable:
-    if isinstance(length, bool) or not isinstance(length, int | np.integer) or length < 1:
-        raise ValueError(f"`block_length` must be a positive whole number of rows, not {length!r}.")
-    index = data.index
+    length, index = whole_number(length, "`block_length`", 1), data.index
     if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) and not index.is_monotonic_increasing:
         raise ValueError(
             "`block_length` takes the rows to be in time order, but the dates in the index of "

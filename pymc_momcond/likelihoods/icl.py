@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, TypeGuard
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
@@ -153,11 +154,30 @@ class ICLLikelihood(MomentLikelihood):
             if coordinates.names and value.ndim == 2:
                 columns = tuple(map(str, coordinates.names))
         else:
+            _check_order(counts, chart)
             value = Data(counts, "`counts`").column(None)
         means, parts = chart._symbolic_means(moments, params, coordinates)
         recipe = Recipe(parts, coordinates, read_target(parts, target))
         kind = ICLRV if counts is None else ICLCountsRV
         return _on_chart(kind, chart, means, recipe, temperature, value, columns)
+
+
+def _check_order(counts: Any, chart: Chart) -> None:
+    """`value_counts` lists the values by frequency, and their counts would go to other cells."""
+    if not isinstance(counts, pd.Series) or len(counts) != len(chart.probs):
+        return
+    index, (lower, upper) = counts.index, chart.bounds[:, 0].T
+    if pd.api.types.is_string_dtype(index):
+        return
+    of_values = (lower == upper).all() and set(index) == set(upper)
+    numbered = isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
+    if not numbered and not (
+        (index == upper).all() if of_values else index.is_monotonic_increasing
+    ):
+        raise ValueError(
+            "The index of `counts` is not in the order of the chart's cells. Use "
+            "`chart.counts(x)` or `.reindex`, or pass `.to_numpy()` to match them by position."
+        )
 
 
 def _on_chart(

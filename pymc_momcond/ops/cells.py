@@ -1,4 +1,4 @@
-"""Ops that go between a chart's cells and its observations."""
+"""Ops that go between observations and a chart's cells, or a quadrature's nodes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +10,8 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
 
 from pymc_momcond.charts import Chart
+from pymc_momcond.charts.ambient_draws import draw_between_nodes
+from pymc_momcond.charts.ambient_rule import AmbientRule
 from pymc_momcond.compat import PortableOp
 
 
@@ -71,3 +73,16 @@ class DrawWithinCells(PortableOp):
 
     def output_shapes(self, cells: Any, uniforms: Any) -> list[tuple[Any, ...]]:
         return [uniforms]
+
+
+class DrawBetweenNodes(DrawWithinCells):
+    """Maps a law on the nodes, and uniform numbers, to draws. Its back ends are its parent's."""
+
+    __props__ = ("rule",)
+    gufunc_signature = "(k),(n,c)->(n,c)"
+
+    def __init__(self, rule: AmbientRule) -> None:
+        self.rule = rule
+
+    def draw(self, probs: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        return draw_between_nodes(self.rule, np.asarray(probs), np.asarray(uniforms))

@@ -49,8 +49,3 @@ def check_table(cells: int, m: int, remedy: str) -> None:
         raise ValueError(
             f"A table of all {cells:,}^{m} blocks is past the limit of {MAX_TABLE:,}. {remedy}"
         )
-
-
-def read_only(array: np.ndarray) -> np.ndarray:
-    array.flags.writeable = False
-    return array

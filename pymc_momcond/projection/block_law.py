@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_momcond.arrays import as_floats
+from pymc_momcond.arrays import as_floats, read_only
 from pymc_momcond.errors import MomentWarning
-from pymc_momcond.projection.arguments import MAX_DRAWN, Seed, as_count, check_table, read_only
+from pymc_momcond.projection.arguments import MAX_DRAWN, Seed, as_count, check_table
 from pymc_momcond.projection.block_convolution import Convolution, grid_size
 from pymc_momcond.projection.block_sampling import Reweighting
 from pymc_momcond.projection.constraints import Constraints

@@ -1,13 +1,12 @@
 """The moment conditions on a finite set of rows, as the rest of this package reads them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_momcond.arrays import as_floats, as_probabilities, check_target_shape
+from pymc_momcond.arrays import as_floats, as_probabilities, as_target, check_same_index
 from pymc_momcond.projection.solver import Solution, compiled_solver
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -20,7 +19,7 @@ class Constraints:
     moments: np.ndarray  # moments by supported rows, target subtracted
     target: np.ndarray
     baseline: np.ndarray  # over all the rows
-    labels: Sequence[object]
+    names: list[str]
 
     @classmethod
     def read(
@@ -34,14 +33,14 @@ class Constraints:
             )
         matrix = matrix.reshape(len(matrix), -1)
         rows, count = matrix.shape
-        goal = as_floats(target, "`target`")
-        check_target_shape(goal.shape, count)
+        names = [f"moment {label}" for label in getattr(values, "columns", range(count))]
+        goal = as_target(target, names)
+        check_same_index(baseline, values, "`baseline`", "`values`")
         given = np.ones(rows) if baseline is None else baseline
         weights = as_probabilities(given, rows, "`baseline`")
         supported = matrix.T.compress(weights > 0, axis=1)
         moments = np.subtract(supported, goal.reshape(-1, 1), order="C")
-        labels = list(getattr(values, "columns", range(count)))
-        return cls(moments, np.broadcast_to(goal, count), weights, labels)
+        return cls(moments, np.broadcast_to(goal, count), weights, names)
 
     @property
     def support(self) -> np.ndarray:
@@ -50,10 +49,6 @@ class Constraints:
     @property
     def log_baseline(self) -> np.ndarray:
         return np.log(self.baseline[self.support])
-
-    @property
-    def names(self) -> list[str]:
-        return [f"moment {label}" for label in self.labels]
 
     @cached_property
     def rounding(self) -> np.ndarray:

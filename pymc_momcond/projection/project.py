@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pymc_momcond.arrays import read_only
 from pymc_momcond.errors import ConvergenceError, InfeasibleError
 from pymc_momcond.projection import geometry, rates
 from pymc_momcond.projection.arguments import (
@@ -16,7 +17,6 @@ from pymc_momcond.projection.arguments import (
     as_count,
     as_number,
     as_sizes,
-    read_only,
 )
 from pymc_momcond.projection.block_law import MAX_BLOCK_ENSEMBLE, BlockLaw, condition
 from pymc_momcond.projection.block_sampling import MAX_COUNTS
@@ -227,7 +227,8 @@ def project(
     values
         A vector, or a matrix of rows by moments, such as ``chart.cell_means(h)``.
     target
-        One value per moment, or a single number for them all.
+        One value per moment, or a single number for them all. A Series that names the columns of
+        ``values`` is matched by name.
     baseline
         A nonnegative weight per row, such as ``chart.probs``. Uniform by default. A row of
         weight zero keeps probability zero.

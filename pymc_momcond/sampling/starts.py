@@ -8,6 +8,7 @@ import pymc as pm
 from pymc.initial_point import convert_str_to_rv_dict
 from pymc.util import get_random_generator
 
+from pymc_momcond.arrays import whole_number
 from pymc_momcond.errors import InfeasibleError
 from pymc_momcond.inference.failure import explain_failure
 from pymc_momcond.inference.graphs import given_or_current, graphs_of
@@ -30,9 +31,7 @@ def find_starts(
     model: pm.Model, chains: int, rng: np.random.Generator, given: Any = None
 ) -> Starts:
     """``given`` is the user's ``initvals``, which each chain takes exactly."""
-    if not isinstance(chains, int | np.integer) or chains < 1:
-        raise ValueError(f"`chains` must be a positive whole number, not {chains!r}.")
-    overrides = _by_chain(model, given, chains)
+    overrides = _by_chain(model, given, whole_number(chains, "`chains`", 1))
     objectives = Objectives(graphs_of(model))
     parameters = objectives.parameters
     seeds = rng.integers(2**30, size=chains).tolist()

@@ -12,7 +12,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.raise_op import Assert
 from pytensor.tensor import TensorVariable
 
-from pymc_momcond.arrays import as_floats
+from pymc_momcond.arrays import as_floats, check_same_index
 from pymc_momcond.symbolic.evaluation import current_value, has_parameters
 
 
@@ -64,7 +64,7 @@ class Data:
         self._source = source
         self._read: dict[Hashable, TensorVariable] = {}
         self._first: tuple[str, int] | None = None
-        self._index: tuple[str, pd.Index] | None = None
+        self._indexed: tuple[str, pd.Series | pd.DataFrame] | None = None
 
     @property
     def row_count(self) -> int:
@@ -74,7 +74,7 @@ class Data:
 
     @property
     def index(self) -> pd.Index | None:
-        return self._index[1] if self._index else None
+        return self._indexed[1].index if self._indexed else None
 
     def describe(self, key: Hashable) -> str:
         return self.argument if self.names is None else f"Column {key!r} of {self.argument}"
@@ -146,12 +146,8 @@ class Data:
                 "Give every column one entry per observation."
             )
         if isinstance(raw, pd.Series | pd.DataFrame):
-            first, index = self._index = self._index or (what, raw.index)
-            if not index.equals(raw.index):
-                raise ValueError(
-                    f"{what} has another index than the one before it ({first}). Align them in "
-                    "one DataFrame, or pass `.to_numpy()` to match rows by position."
-                )
+            first, indexed = self._indexed = self._indexed or (what, raw)
+            check_same_index(raw, indexed, what, f"the one before it ({first})")
 
 
 class MissingColumnError(KeyError, ValueError):
