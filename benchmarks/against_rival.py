@@ -65,9 +65,9 @@ def smallest_ess(chains):
 
 def sampling():
     yield "Workload", "Our ESS/s", "JAX and NumPyro", "Ratio"
-    sizes = [(300, 2), (1000, 2), (2000, 8), (1000, 16)]
+    sizes = [(300, 2), (1000, 2), (500, 5), (2000, 8), (1000, 16), (3000, 30)]
     cases = [workloads.linear_iv(*size) for size in sizes]
-    for workload in [*cases, workloads.poisson(3000, 6), workloads.mroz()]:
+    for workload in [*cases, workloads.poisson(3000, 6), workloads.mroz(), workloads.pensions()]:
         model = workload.model()
 
         def run(seed, model=model):
@@ -76,6 +76,6 @@ def sampling():
         run(0)  # compiles
         runs = [once(lambda seed=seed: run(seed)) for seed in (1, 2, 3)]
         ours = np.median([smallest_ess(x["posterior"]["beta"].values) / t for x, t in runs])
-        chains, seconds = rival.sample(workload, workload.typical_points(4))
+        chains, seconds = rival.sample(workload, workload.typical_points(2))
         theirs = smallest_ess(chains) / seconds
         yield workload.name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}"

@@ -16,6 +16,8 @@ from workloads import PRIOR_SD
 
 jax.config.update("jax_enable_x64", True)
 
+STAGE = 50  # draws
+
 
 def potential(workload):
     """Minus the log posterior, up to a constant."""
@@ -67,10 +69,16 @@ def sample(workload, starts, draws=1000, tune=400):
         for start, key in zip(starts, keys, strict=True)
     ]
 
-    def chain(state):
-        return jax.lax.scan(lambda s, _: ((s := step(s)), s.z), state, length=tune + draws)[1]
+    # In stages, because on one core XLA's memory grows for as long as one compiled loop runs.
+    def stage(state):
+        return jax.lax.scan(lambda s, _: ((s := step(s)), s.z), state, length=STAGE)
 
-    compiled = jax.jit(chain).lower(states[0]).compile()
+    def chain(state):
+        for _ in range((tune + draws) // STAGE):
+            state, positions = compiled(state)
+            yield from np.asarray(positions)
+
+    compiled = jax.jit(stage).lower(states[0]).compile()
     began = time.perf_counter()
-    chains = np.array([compiled(state)[tune:] for state in states])
+    chains = np.array([list(chain(state))[tune:] for state in states])
     return chains, time.perf_counter() - began

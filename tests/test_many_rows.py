@@ -18,7 +18,7 @@ ROWS = 6 * PART_ROWS + 7
 @pytest.mark.parametrize("count", [1, 4, 7])
 def test_parts_and_threads_match_scipy_and_each_other_to_the_bit(count):
     rng = np.random.default_rng(count)
-    instruments, y = 1 + rng.normal(size=(count, ROWS)), rng.standard_t(8, ROWS)
+    instruments, y = rng.exponential(size=(count, ROWS)), rng.standard_t(8, ROWS)
     mean = pt.dscalar()
     value = tilt(instruments * (y - mean), pt.zeros(ROWS)).log_probs.sum()
     outputs = [value, pytensor.grad(value, mean)]
