@@ -27,8 +27,9 @@ from pymc_momcond.projection.criteria import Status
 from pymc_momcond.projection.routines import MATRIX, VECTOR, routine
 from pymc_momcond.projection.sweeps import gather, in_order, sweep, workspace
 
-_SAFE_FIRST_GAIN = 2e-3  # only a row 22 SDs out then moves its log weight by 1
-_UNSETTLED_GAIN = criteria.STEP_TOLERANCE**2  # the gain is the mean square of the changes
+# The gain is the mean square of a step's changes, and so predicts the largest of them.
+_SAFE_FIRST_GAIN = 1e-2  # only a row 10 SDs out then moves its log weight by 1
+_UNSETTLED_GAIN = (criteria.STEP_TOLERANCE / 5) ** 2
 _SETTLED_GAIN = (criteria.STEP_TOLERANCE / 100) ** 2
 
 

@@ -6,7 +6,7 @@ fork, and the other when two chains call it at once.
 """
 
 import ctypes
-import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,12 +22,20 @@ from pymc_momcond.projection.routines import address_of, call_at, declare, symbo
 
 PART_ROWS = 2**15
 _LEAST_PARTS = 2  # for each thread: fewer do not repay starting it
-_HAS_THREADS = os.name == "posix"
+_HAS_THREADS = sys.platform == "linux"
+_MASK_WORDS = 128  # a bit for each core, and more room than a thread's attributes need
 _LIMIT = ctypes.c_ssize_t(1)
 binding.add_symbol(symbol("thread_limit"), ctypes.addressof(_LIMIT))
 
-_start = types.ExternalFunction("pthread_create", types.intc(*[types.intp] * 4))
-_join = types.ExternalFunction("pthread_join", types.intc(types.intp, types.intp))
+
+def _from_libc(name: str, arguments: int) -> Any:
+    return types.ExternalFunction(name, types.intc(*[types.intp] * arguments))
+
+
+_start, _join = _from_libc("pthread_create", 4), _from_libc("pthread_join", 2)
+_open, _close = _from_libc("pthread_attr_init", 1), _from_libc("pthread_attr_destroy", 1)
+_own_core, _allowed_cores = _from_libc("sched_getcpu", 0), _from_libc("sched_getaffinity", 3)
+_set_cores = _from_libc("pthread_attr_setaffinity_np", 3)
 
 
 @contextmanager
@@ -53,6 +61,21 @@ def _read(_context: Any, _address: Any) -> Any:
     return types.intp(types.intp), emit
 
 
+@inlined
+def _start_elsewhere(handle: int, share: int) -> bool:
+    """Off this core: Linux may leave a thread beside its parent for all of its short life."""
+    memory = np.zeros((2, _MASK_WORDS), np.intp)
+    attributes, mask = np.intp(memory[0].ctypes.data), np.intp(memory[1].ctypes.data)
+    _allowed_cores(0, 8 * _MASK_WORDS, mask)
+    word, bit = divmod(_own_core(), 64)
+    memory[1, word % _MASK_WORDS] &= ~(1 << bit)
+    _open(attributes)
+    _set_cores(attributes, 8 * _MASK_WORDS, mask)
+    failed = _start(handle, attributes, address_of("run_share"), share)
+    _close(np.intp(memory[0].ctypes.data))  # which also keeps `memory` alive until now
+    return not failed
+
+
 def run_share(share: Any) -> int:
     """Of the routine, the task, the first part, the end, and a place for the result."""
     for part in range(share[2], share[3]):
@@ -72,7 +95,7 @@ def run_parts(routine: int, task: int, parts: int) -> int:
         share[0], share[1], share[4] = routine, task, 0
         share[2], share[3] = parts * index // threads, parts * (index + 1) // threads
         address = np.intp(share.ctypes.data)
-        if index == 0 or _start(address + 5 * share.itemsize, 0, address_of("run_share"), address):
+        if index == 0 or not _start_elsewhere(address + 5 * share.itemsize, address):
             call_at(address_of("run_share"), address, 0)
             share[5] = 0
     for index in range(threads):
