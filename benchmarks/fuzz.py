@@ -91,8 +91,8 @@ if __name__ == "__main__":
         kind, outcome, error = check(seed, precisely=seed // len(KINDS) % 5 == 0)
         outcomes[kind, outcome] += 1
         errors[kind] = max(errors[kind], error)
-        if outcome.startswith("WRONG"):
-            print("seed", seed, kind, outcome)
+        if outcome.startswith(("WRONG", "feasible, but")) or error > 1e-8:
+            print(f"seed {seed}, {kind}: {outcome}, relative error {error:.1e}")
     for kind in KINDS:
         counts = {outcome: n for (of, outcome), n in sorted(outcomes.items()) if of == kind}
         print(f"{kind}: {counts}, largest relative error {errors[kind]:.1e}")

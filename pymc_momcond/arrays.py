@@ -72,7 +72,7 @@ def in_order_of(labels: Sequence[str], target: Any) -> Any:
         return target
 
     def names(name: Any, label: str) -> bool:
-        return label == str(name) or label.endswith((f"({name})", f"[{name}]", f"moment {name}"))
+        return label == str(name) or label.endswith((f"({name})", f"[{name}]"))
 
     named = [[at for at, x in enumerate(target.index) if names(x, label)] for label in labels]
     order = [found[0] for found in named if len(found) == 1]

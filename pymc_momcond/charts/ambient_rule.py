@@ -53,8 +53,6 @@ class Checks(NamedTuple):
 class AmbientRule:
     def __init__(self, axes: Sequence[ContinuousAxis], panels: Sequence[Panels]) -> None:
         self.axes, self.panels = tuple(axes), tuple(panels)
-        # A node at each end of a coordinate carries the rest of the tail.
-        self.shape = tuple(len(along.start) * ORDER + 2 for along in panels)
         if prod(self.shape) > MAX_NODES:
             raise TooManyNodesError(
                 f"The quadrature needs {prod(self.shape):,} nodes, past the limit of "
@@ -78,6 +76,11 @@ class AmbientRule:
         axes = [ContinuousAxis(law, 1) for law in continuous]
         extra = np.empty((len(axes), 0)) if data is None else _around(data, spacing)
         return cls(axes, [_panels(*pair, spacing) for pair in zip(axes, extra, strict=True)])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the grid of nodes. One at each end of a coordinate carries the rest of the tail."""
+        return tuple(len(along.start) * ORDER + 2 for along in self.panels)
 
     def __len__(self) -> int:
         return len(self.log_weights)

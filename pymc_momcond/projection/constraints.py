@@ -1,5 +1,6 @@
 """The moment conditions on a finite set of rows, as the rest of this package reads them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,7 +20,7 @@ class Constraints:
     moments: np.ndarray  # moments by supported rows, target subtracted
     target: np.ndarray
     baseline: np.ndarray  # over all the rows
-    names: list[str]
+    labels: Sequence[object]
 
     @classmethod
     def read(
@@ -33,14 +34,14 @@ class Constraints:
             )
         matrix = matrix.reshape(len(matrix), -1)
         rows, count = matrix.shape
-        names = [f"moment {label}" for label in getattr(values, "columns", range(count))]
-        goal = as_target(target, names)
+        labels = list(getattr(values, "columns", range(count)))
+        goal = as_target(target, list(map(str, labels)))
         check_same_index(baseline, values, "`baseline`", "`values`")
         given = np.ones(rows) if baseline is None else baseline
         weights = as_probabilities(given, rows, "`baseline`")
         supported = matrix.T.compress(weights > 0, axis=1)
         moments = np.subtract(supported, goal.reshape(-1, 1), order="C")
-        return cls(moments, np.broadcast_to(goal, count), weights, names)
+        return cls(moments, np.broadcast_to(goal, count), weights, labels)
 
     @property
     def support(self) -> np.ndarray:
@@ -49,6 +50,10 @@ class Constraints:
     @property
     def log_baseline(self) -> np.ndarray:
         return np.log(self.baseline[self.support])
+
+    @property
+    def names(self) -> list[str]:
+        return [f"moment {label}" for label in self.labels]
 
     @cached_property
     def rounding(self) -> np.ndarray:
