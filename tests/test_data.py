@@ -133,7 +133,7 @@ def spoiled(value, dtype=object):
         (spoiled(pd.NA, "Int64"), "'income'.* missing"),
         (spoiled(None), "'income'.* missing"),
         (pl.DataFrame({"income": [1, None], "owner": [0, 1]}), "'income'.* missing"),
-        ({**CLEAN, "income": np.ma.masked_less(CLEAN["income"], 5e4)}, "'income'.* masked"),
+        ({**CLEAN, "income": np.ma.masked_less(CLEAN["income"].values, 5e4)}, "'income'.* masked"),
         (spoiled(np.inf, float), "'income'.* infinite"),
         (CLEAN.astype(str), "'income'.* not numbers.*pd.to_numeric"),
         (CLEAN.assign(income=pd.Timestamp("2020")), "'income'.* not numbers"),
