@@ -8,7 +8,7 @@ import numpy as np
 import rival
 import workloads
 from scipy import stats
-from timing import duration, fastest, once, seconds_per_gradient
+from timing import duration, gradients_at, once, side_by_side
 
 import pymc_momcond as mc
 
@@ -18,34 +18,28 @@ SIZES = [(rows, moments) for moments in (2, 8, 30) for rows in (300, 1000, 10**4
 def gradients():
     yield "Workload", "Ours", "JAX", "Ratio", "Two sweeps", "Ours over that at n / 10"
     sizes = sorted([*SIZES, (2000, 8)], key=lambda size: size[::-1])
-    others = [lambda: workloads.poisson(3000, 6), workloads.mroz, workloads.pensions]
-    times, by_size = [], {}
-    for build in [*(lambda size=size: workloads.linear_iv(*size) for size in sizes), *others]:
-        workload = build()
+    cases = [workloads.linear_iv(*size) for size in sizes]
+    cases += [workloads.poisson(3000, 6), workloads.mroz(), workloads.pensions()]
+    calls, counts = [], []
+    for workload in cases:
         points = workload.typical_points(max(2, min(50, 10**6 // workload.z.size)))
-        ours = seconds_per_gradient(workload.model(), points)
-        theirs = fastest(rival.gradients(workload, points), repeats=5) / len(points)
-        times.append((ours, theirs))
-        rival.jax.clear_caches()
-        floor, (rows, moments) = two_sweeps(workload), workload.z.shape
-        by_size[rows, moments] = ours
-        smaller = by_size.get((rows / 10, moments))
-        yield (
-            workload.name,
-            duration(ours),
-            duration(theirs),
-            f"{theirs / ours:.1f}",
-            duration(floor),
-            f"{ours / smaller:.1f}" if smaller else "",
-        )
+        calls += [gradients_at(workload.model(), points), rival.gradients(workload, points)]
+        calls.append(two_sweeps(workload))
+        counts.append([len(points), len(points), 1])
+    table = np.reshape(side_by_side(calls), (-1, 3)) / counts
+    times, by_size = table[:, :2], dict(zip(sizes, table[:, 0], strict=False))
+    for workload, (ours, theirs, floor) in zip(cases, table, strict=True):
+        smaller = by_size.get((len(workload.z) / 10, workload.z.shape[1]))
+        growth, ratio = f"{ours / smaller:.1f}" if smaller else "", f"{theirs / ours:.1f}"
+        yield workload.name, duration(ours), duration(theirs), ratio, duration(floor), growth
     yield "Geometric mean", "", "", f"{stats.gmean([b / a for a, b in times]):.1f}", "", ""
-    draw(np.array(sizes), np.array(times[: len(sizes)]))
+    draw(np.array(sizes), times[: len(sizes)])
 
 
 def two_sweeps(workload):
     """The least that a gradient could cost: to read the instruments twice, at the speed of BLAS."""
     z, ones = np.ascontiguousarray(workload.z.T), np.ones(workload.z.shape[1])
-    return fastest(lambda: z @ (ones @ z))
+    return lambda: z @ (ones @ z)
 
 
 def draw(sizes, times):
@@ -67,15 +61,23 @@ def sampling():
     yield "Workload", "Our ESS/s", "JAX and NumPyro", "Ratio"
     sizes = [(300, 2), (1000, 2), (500, 5), (2000, 8), (1000, 16), (3000, 30)]
     cases = [workloads.linear_iv(*size) for size in sizes]
-    for workload in [*cases, workloads.poisson(3000, 6), workloads.mroz(), workloads.pensions()]:
+    for workload in [*cases, workloads.poisson(3000, 6), workloads.mroz()]:
         model = workload.model()
 
-        def run(seed, model=model):
-            return mc.sample(model=model, random_seed=seed, progressbar=False, cores=1)
+        def ours(model=model):
+            idata = mc.sample(model=model, random_seed=1, progressbar=False, cores=1)
+            return idata["posterior"]["beta"].values
 
-        run(0)  # compiles
-        runs = [once(lambda seed=seed: run(seed)) for seed in (1, 2, 3)]
-        ours = np.median([smallest_ess(x["posterior"]["beta"].values) / t for x, t in runs])
-        chains, seconds = rival.sample(workload, workload.typical_points(2))
-        theirs = smallest_ess(chains) / seconds
-        yield workload.name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}"
+        mc.sample(5, tune=5, model=model, quiet=True)  # compiles
+        theirs, rates, spent = rival.sampler(workload, workload.typical_points(2)), [], 0.0
+        while len(rates) < 5 and spent < 15:  # in turns, as `side_by_side` does
+            runs = [once(ours), once(theirs)]
+            rates.append([smallest_ess(chains) / seconds for chains, seconds in runs])
+            spent += sum(seconds for _, seconds in runs)
+        our_rate, their_rate = np.max(rates, axis=0)
+        yield (
+            workload.name,
+            f"{our_rate:,.0f}",
+            f"{their_rate:,.0f}",
+            f"{our_rate / their_rate:.1f}",
+        )

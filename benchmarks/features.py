@@ -1,5 +1,7 @@
 """Each public feature at a small and a large size, on a second call, so with no compiling."""
 
+import logging
+
 import numpy as np
 import pymc as pm
 import workloads
@@ -40,6 +42,7 @@ def calls(rows):
 
 
 def table():
+    logging.getLogger("pymc").setLevel(logging.WARNING)
     yield "Feature, 5 moments", *(f"n={rows:,}" for rows in SIZES)
     by_size = [calls(rows) for rows in SIZES]
     for name in by_size[0]:

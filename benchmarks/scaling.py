@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pymc as pm
 from scipy import stats
-from timing import duration, once, seconds_per_gradient
+from timing import duration, gradients_at, once, side_by_side
 
 import pymc_momcond as mc
 
@@ -64,15 +64,15 @@ def icl():
     yield "ICL gradient, 20 cells", "n=1,000", "n=3,000,000"
     chart = mc.Chart.from_distribution(stats.norm(), 20)
 
-    def seconds(rows, hold):
+    def gradient(rows, hold):
         with pm.Model() as model:
             mu, x = pm.Normal("mu"), hold(np.random.default_rng(0).normal(size=rows))
             target = [mu, mu**2 + 1]
             mc.ICLLikelihood("x", lambda x: [x, x**2], target=target, chart=chart, observed=x)
-        return duration(seconds_per_gradient(model, [np.array([0.03])]))
+        return gradients_at(model, [np.array([0.03])])
 
     for name, hold in (("Constant data", np.asarray), ("`pm.Data`", lambda x: pm.Data("data", x))):
-        yield name, seconds(1000, hold), seconds(3_000_000, hold)
+        yield name, *map(duration, side_by_side([gradient(n, hold) for n in (1000, 3_000_000)]))
 
 
 def process():

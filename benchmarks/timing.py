@@ -6,10 +6,15 @@ from pymc.model.transform.optimization import freeze_dims_and_data
 
 
 def fastest(call, repeats=9):
-    """Seconds for one call, after a first that may compile."""
-    call()
+    """Seconds for one call, after one that may compile."""
     number = max(1, int(0.05 / timeit.timeit(call, number=1)))
     return min(timeit.repeat(call, number=number, repeat=repeats)) / number
+
+
+def side_by_side(calls, rounds=5):
+    """`fastest` for each, taking turns: a shared machine's speed changes from minute to minute."""
+    turns = [[fastest(call, repeats=2) for call in calls] for _ in range(rounds)]
+    return list(map(min, zip(*turns, strict=True)))
 
 
 def once(call):
@@ -25,9 +30,9 @@ def gradient_function(model: pm.Model):
     return compiled._pytensor_function
 
 
-def seconds_per_gradient(model: pm.Model, points):
+def gradients_at(model: pm.Model, points):
     function, points = gradient_function(model), list(points)
-    return fastest(lambda: [function(point) for point in points]) / len(points)
+    return lambda: [function(point) for point in points]
 
 
 def duration(seconds):

@@ -42,8 +42,8 @@ def link(version: str) -> list[Any]:
     return library
 
 
-def _address(builder: Any, name: str, kind: Any = _ROUTINE) -> Any:
-    function = cgutils.get_or_insert_function(builder.module, kind, symbol(name))
+def _address(builder: Any, name: str) -> Any:
+    function = cgutils.get_or_insert_function(builder.module, _ROUTINE, symbol(name))
     return builder.ptrtoint(function, _INTEGER)
 
 

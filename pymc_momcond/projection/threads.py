@@ -22,7 +22,6 @@ from pymc_momcond.projection.routines import address_of, call_at, declare, symbo
 
 PART_ROWS = 2**15
 _LEAST_PARTS = 2  # for each thread: fewer do not repay starting it
-_HAS_THREADS = sys.platform == "linux"
 _MASK_WORDS = 128  # a bit for each core, and more room than a thread's attributes need
 _LIMIT = ctypes.c_ssize_t(1)
 binding.add_symbol(symbol("thread_limit"), ctypes.addressof(_LIMIT))
@@ -76,6 +75,15 @@ def _start_elsewhere(handle: int, share: int) -> bool:
     return not failed
 
 
+@inlined
+def _do_nothing(_handle: int, _other: int) -> bool:
+    return False
+
+
+if sys.platform != "linux":  # where code that named those functions would not link
+    _start_elsewhere = _join = _do_nothing
+
+
 def run_share(share: Any) -> int:
     """Of the routine, the task, the first part, the end, and a place for the result."""
     for part in range(share[2], share[3]):
@@ -85,7 +93,7 @@ def run_share(share: Any) -> int:
 
 def run_parts(routine: int, task: int, parts: int) -> int:
     threads, result = min(_read(address_of("thread_limit")), parts // _LEAST_PARTS), 0
-    if threads < 2 or not _HAS_THREADS:
+    if threads < 2:
         for part in range(parts):
             result |= call_at(routine, task, part)
         return result
