@@ -76,7 +76,14 @@ def in_order_of(labels: Sequence[str], target: Any) -> Any:
 
     named = [[at for at, x in enumerate(target.index) if names(x, label)] for label in labels]
     order = [found[0] for found in named if len(found) == 1]
-    return target.iloc[order] if sorted(order) == list(range(len(target))) else target
+    if sorted(order) == list(range(len(target))):
+        return target.iloc[order]
+    if any(found and at not in found for at, found in enumerate(named)):
+        raise ValueError(
+            f"`target` has the index {list(target.index)}, which names only some of the moments, "
+            f"{list(labels)}. Name each once, or pass `.to_numpy()` to match them by position."
+        )
+    return target
 
 
 def as_target(target: Any, labels: Sequence[str]) -> np.ndarray:

@@ -40,6 +40,11 @@ def test_other_series_of_targets_are_matched_by_position():
     np.testing.assert_allclose(mc.project(FRAME, target).probs @ FRAME, [0.3, -0.1])
 
 
+def test_a_misspelt_name_among_reordered_targets_is_refused():
+    with pytest.raises(ValueError, match="names only some of the moments"):
+        mc.project(FRAME, MEANS.rename({"age": "Age"}))
+
+
 def test_weights_with_another_index_are_refused():
     weights = FRAME["age"].abs().sort_values()
     with pytest.raises(ValueError, match="`baseline` has another index than `values`"):
