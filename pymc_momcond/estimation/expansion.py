@@ -69,12 +69,12 @@ class Expansion:
         return float(np.trace(self.hessian @ self.sandwich) / max(1, len(self.hessian)))
 
     @np.errstate(all="ignore")
-    def information(self) -> np.ndarray:
+    def information(self, tilts: list[np.ndarray]) -> np.ndarray:
         """Equation (20), times the number of observations. It reads the data as it now stands."""
         objectives = self.objectives
         if not self.influences:
             return self.hessian
-        pairs = zip(objectives.weights, objectives.probs(self.point), strict=True)
+        pairs = zip(objectives.weights, tilts, strict=True)
         expected = [counts.sum() * probs for counts, probs in pairs]
         slopes = _slopes(objectives.log_probs, objectives, self.point, self.basis)
         return _sum_of_products(slopes, expected)

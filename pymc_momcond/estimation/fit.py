@@ -277,11 +277,8 @@ def fit(model: pm.Model | None = None) -> Fit:
 
 def _fit(graphs: Graphs, start: np.ndarray | None) -> Fit:
     expansion, jumps, _ = maximum = maximise(graphs, start)
-    objectives, point = expansion.objectives, expansion.point
-    information = expansion.information()
-    result = Fit(
-        declare(expansion), graphs.matrices(point), objectives.probs(point), information, jumps
-    )
+    matrices, tilts = graphs.matrices(expansion.point), expansion.objectives.probs(expansion.point)
+    result = Fit(declare(expansion), matrices, tilts, expansion.information(tilts), jumps)
     for problem in _problems(result, maximum):
         warnings.warn(problem, MomentWarning, stacklevel=3)
     return result

@@ -24,10 +24,9 @@ def symbol(name: str) -> str:
     return f"pymc_momcond_{name}"
 
 
-def declare(function: Callable[..., Any], signature: Any, *liberties: str) -> Any:
+def declare(function: Callable[..., Any], signature: Any, *liberties: str) -> None:
     """For `link`. No liberty assumes finite values: NaN must reach the solver's checks."""
     _declared.append((function, signature, {"contract", *liberties}))
-    return types.ExternalFunction(symbol(function.__name__), signature)
 
 
 def link(version: str) -> list[Any]:
